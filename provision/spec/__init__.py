@@ -1,0 +1,31 @@
+"""The inventory, validated in full into frozen values."""
+
+from provision.spec.hosts import fold_hosts
+from provision.spec.load import find_inventory, load_inventory, parse_inventory
+from provision.spec.model import (
+    ContainerSpec,
+    ImageSpec,
+    Inventory,
+    JobSpec,
+    Mount,
+    NetworkSpec,
+    Node,
+    SshSpec,
+)
+from provision.spec.values import check_env_name
+
+__all__ = [
+    "ContainerSpec",
+    "ImageSpec",
+    "Inventory",
+    "JobSpec",
+    "Mount",
+    "NetworkSpec",
+    "Node",
+    "SshSpec",
+    "check_env_name",
+    "find_inventory",
+    "fold_hosts",
+    "load_inventory",
+    "parse_inventory",
+]

@@ -1,0 +1,133 @@
+"""Host names: reading `user@gpu[01-08]:port`, folding names back, and naming containers."""
+
+import hashlib
+import itertools
+import math
+import re
+from collections.abc import Iterable
+from ipaddress import IPv6Address
+from typing import NamedTuple
+
+from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, RangeSet, RangeSetParseError
+
+from provision.spec.refusal import Refusal, quoted
+
+MAX_HOSTS = 10_000
+MAX_LABEL = 63
+
+# No leading dash and no shell syntax: these words end up on ssh command lines.
+USER = r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,127}"
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}")
+_TARGET = re.compile(
+    rf"""(?:(?P<user>{USER})@)?
+    (?: (?P<bare6>[^\[\]@:]*:[^\[\]@:]*:[^\[\]@]*)
+      | (?: \[(?P<ipv6>[^\[\]:]*:[^\[\]:]*:[^\[\]]*)\] | (?P<pattern>[^:@]+) )
+        (?::(?P<port>[0-9]{{1,5}}))? )""",
+    re.VERBOSE,
+)
+_SPAN = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?:/[0-9]{1,9})?)?")
+_FORMS = "Write a name or an IP address, a range such as gpu[01-08], or user@host:port."
+
+
+class Target(NamedTuple):
+    """What SSH dials. The user and the port are None unless they were written."""
+
+    user: str | None
+    host: str
+    port: int | None
+
+    @property
+    def name(self) -> str:
+        if self.port is None:
+            return self.host
+        return f"[{self.host}]:{self.port}" if ":" in self.host else f"{self.host}:{self.port}"
+
+
+def expand_hosts(text: str) -> list[Target]:
+    """The hosts of a comma-separated list of names and ranges, in the order written."""
+    targets: list[Target] = []
+    for part in re.split(r",(?![^\[\],]*(?:,[^\[\],]*)*\])", text):
+        targets += _expand_target(part.strip())
+        check_host_count(len(targets))
+    return targets
+
+
+def check_host_count(count: int) -> None:
+    if count > MAX_HOSTS:
+        raise Refusal(
+            f"there are more than {MAX_HOSTS} hosts", "Look for a range with a digit too many."
+        )
+
+
+def _expand_target(text: str) -> list[Target]:
+    match = _TARGET.fullmatch(text)
+    if match is None:
+        raise Refusal(f"{quoted(text)} is not a host", _FORMS)
+    port = int(match["port"]) if match["port"] else None
+    if port is not None and not 1 <= port <= 65535:
+        raise Refusal(f"{port} is not a port", "Use a port from 1 to 65535.")
+    pattern = match["pattern"]
+    hosts = _expand_pattern(pattern) if pattern else [_ipv6(match["bare6"] or match["ipv6"])]
+    return [Target(match["user"], host, port) for host in hosts]
+
+
+def _ipv6(text: str) -> str:
+    try:
+        address = IPv6Address(text)
+        if address.scope_id is None or _NAME.fullmatch(address.scope_id):
+            return str(address)
+    except ValueError:
+        pass
+    raise Refusal(f"{quoted(text)} is not a host", _FORMS)
+
+
+def _expand_pattern(pattern: str) -> list[str]:
+    # A NodeSet would sort the names and merge repeats, but order sets the ranks and a repeat is
+    # a mistake. So each span goes to ClusterShell alone.
+    parts = re.split(r"\[([^\[\]]*)\]", pattern)
+    if not _NAME.fullmatch("0".join(parts[::2])):
+        raise Refusal(f"{quoted(pattern)} is not a host", _FORMS)
+    choices = [_expand_range(part) if i % 2 else [part] for i, part in enumerate(parts)]
+    check_host_count(math.prod(map(len, choices)))
+    return ["".join(choice) for choice in itertools.product(*choices)]
+
+
+def _expand_range(spans: str) -> list[str]:
+    refusal = Refusal(
+        f"{quoted(f'[{spans}]')} is not a range",
+        "Count upwards and pad both ends alike: [01-08], [1-12] or [1,3,5-7].",
+    )
+    numbers: list[str] = []
+    for span in spans.split(","):
+        match = _SPAN.fullmatch(span.strip())
+        if match is None:
+            raise refusal
+        check_host_count(len(numbers) + int(match[2] or match[1]) - int(match[1]))
+        try:
+            numbers += RangeSet(match[0]).striter()
+        except RangeSetParseError:
+            raise refusal from None
+    return numbers
+
+
+def fold_hosts(names: Iterable[str]) -> str:
+    """`gpu[01-16]` for sixteen names. Those that a range cannot express follow as they are."""
+    nodes = NodeSet(resolver=RESOLVER_NOGROUP)
+    others = []
+    for name in dict.fromkeys(names):
+        # ClusterShell refuses very large numbers.
+        if _NAME.fullmatch(name) and not re.search(r"[0-9]{9}", name):
+            nodes.add(name)
+        else:
+            others.append(name)
+    return ",".join([str(nodes), *others] if nodes else others)
+
+
+def container_label(cluster: str, node: str) -> str:
+    """A DNS label for a node. One that had to drop more than dots or a colon ends in a digest."""
+    name = f"{cluster}-{node}".lower()
+    label = re.sub(r"[^a-z0-9]+", "-", name).strip("-")
+    if len(label) <= MAX_LABEL and label == re.sub(r"[.:]", "-", name):
+        return label
+    digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+    return f"{label[: MAX_LABEL - len(digest) - 1].rstrip('-')}-{digest}"

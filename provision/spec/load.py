@@ -1,0 +1,105 @@
+"""From a file to an Inventory, or to every reason why it is not one."""
+
+import json
+import os
+import re
+from pathlib import Path
+
+from provision.errors import BadInput, Problem
+from provision.spec.document import Fault, Item, read_document
+from provision.spec.hosts import check_host_count, expand_hosts
+from provision.spec.model import VERSION, Inventory, InventoryFile, Node
+from provision.spec.refusal import Refusal
+from provision.spec.rules import RULES, Draft
+from provision.spec.schema import check_keys, sound_part
+
+MAX_BYTES = 2**20
+
+_NAME_ONE = "Name one with -i FILE or $GLMCTL_INVENTORY, or make one with `glmctl lab up`."
+
+
+def find_inventory(explicit: Path | None) -> Path:
+    """`-i`, else $GLMCTL_INVENTORY, else ./glmctl.yaml. It need not exist yet."""
+    chosen = explicit or os.environ.get("GLMCTL_INVENTORY") or "glmctl.yaml"
+    return Path(os.path.expanduser(chosen))
+
+
+def load_inventory(path: Path) -> Inventory:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+    except OSError as error:
+        cause = f"cannot read the inventory: {error.strerror}"
+        raise BadInput(Problem(cause, _NAME_ONE, str(path))) from None
+    if len(data) > MAX_BYTES:
+        cause = f"this file is over {MAX_BYTES >> 20} MiB, too large for an inventory"
+        raise BadInput(Problem(cause, _NAME_ONE, str(path)))
+    # A comment may be in any encoding. A value that did not decode is refused with its line.
+    return parse_inventory(data.decode(json.detect_encoding(data), errors="replace"), path)
+
+
+def parse_inventory(text: str, path: Path) -> Inventory:
+    """`path` is not read: it names the file in messages, and anchors relative paths."""
+    folder = path.absolute().parent
+    try:
+        written, faults = read_document(text)
+        _check_kind(written)
+        faults += check_keys(written, folder)
+        file, root = sound_part(written, folder)
+        nodes = _expand_nodes(file, root, path)
+    except Fault as fault:
+        raise _bad_input([fault], path) from None
+
+    has_all_nodes = "nodes" in root.children and root.children["nodes"] == written.children["nodes"]
+    draft = Draft(file, root, nodes, has_all_nodes)
+    faults += [fault for rule in RULES for fault in rule(draft)]
+    if faults:
+        raise _bad_input(faults, path)
+    return Inventory(
+        **{**dict(file), "nodes": tuple(node for _, node in nodes)},
+        path=path,
+        text=text,
+        lines={keys: item.line for keys, item in root.walk()},
+    )
+
+
+def _check_kind(root: Item) -> None:
+    """Refuses whole a file whose keys it would be no help to go through."""
+    if root.is_list or not root.children:
+        raise Fault(
+            0,
+            "this is not an inventory: it has no `key: value` lines at the top level",
+            "The smallest has two: `accelerator: nvidia` and `nodes: [gpu01, gpu02]`.",
+        )
+    version = root.children.get("version")
+    number = re.match(r"[0-9]{1,9}", str(version.value)) if version else None
+    if version and number and int(number[0]) > VERSION:
+        raise Fault(
+            version.line,
+            f"this inventory is version {number[0]}, and this glmctl reads version {VERSION}",
+            "Upgrade glmctl.",
+        )
+
+
+def _expand_nodes(file: InventoryFile, root: Item, path: Path) -> list[tuple[int, Node]]:
+    nodes: list[tuple[int, Node]] = []
+    for index, entry in enumerate(file.nodes):
+        line = root.line_of("nodes", index)
+        ssh = file.ssh.model_copy(update=entry.ssh.model_dump(exclude_unset=True))
+        for target in expand_hosts(entry.host):
+            login = {"user": target.user or ssh.user, "port": target.port or ssh.port}
+            own = {"name": target.name, "host": target.host, "ssh": ssh.model_copy(update=login)}
+            nodes.append((line, Node(**dict(entry) | own, where=f"{path.name}:{line}")))
+        try:
+            check_host_count(len(nodes))
+        except Refusal as refusal:
+            raise Fault(line, refusal.cause, refusal.fix) from None
+    return nodes
+
+
+def _bad_input(faults: list[Fault], path: Path) -> BadInput:
+    problems = (
+        Problem(fault.cause, fault.fix, f"{path.name}:{fault.line}" if fault.line else path.name)
+        for fault in sorted(faults, key=lambda fault: fault.line)
+    )
+    return BadInput(*dict.fromkeys(problems))  # an alias repeats its anchor's faults

@@ -1,0 +1,184 @@
+"""What an inventory says, as frozen values."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from provision.spec import values
+from provision.spec.document import Blank, Keys
+from provision.spec.hosts import container_label
+from provision.spec.refusal import Refusal, quoted
+
+VERSION = 1
+
+
+class Spec(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _to_fields(cls, data: object) -> object:
+        if isinstance(data, str):
+            data = cls._from_text(data)
+        if not isinstance(data, dict):
+            return data
+        blank = {key for key in cls.model_fields if isinstance(data.get(key), Blank)}
+        return cls._with_defaults({key: data[key] for key in data if key not in blank})
+
+    @classmethod
+    def _from_text(cls, text: str) -> object:
+        """The keys that a bare string stands for, in a section that has such a short form."""
+        return text
+
+    @classmethod
+    def _with_defaults(cls, given: dict[str, object]) -> dict[str, object]:
+        """Adds the defaults that depend on other keys."""
+        return given
+
+
+class SshSpec(Spec):
+    """None leaves the choice to ~/.ssh/config and the agent."""
+
+    user: values.User | None = None
+    port: values.Port | None = None
+    key: values.LocalPath | None = None
+    jump: values.Jump | None = None
+    known_hosts: values.LocalPath | None = None
+    timeout: Annotated[float, Field(gt=0, le=3600)] = 10
+
+
+class ImageSpec(Spec):
+    name: values.ImageName | None = None
+    archive: values.LocalPath | None = None
+    base: values.ImageName | None = None
+    source: values.LocalPath | None = None
+    builder: values.Line | None = None
+    trainer: bool = True
+
+    @property
+    def is_built(self) -> bool:
+        return self.name is None and self.archive is None
+
+    @classmethod
+    def _from_text(cls, text: str) -> object:
+        return {"name": text}
+
+    @classmethod
+    def _with_defaults(cls, given: dict[str, object]) -> dict[str, object]:
+        return {"trainer": not any(map(given.get, ("base", "name", "archive"))), **given}
+
+
+class NetworkSpec(Spec):
+    name: values.NetworkName = "glm_multi_node"
+    mode: values.NetworkMode = "overlay"
+    subnet: values.Subnet | None = None
+    mtu: Annotated[int, Field(ge=576, le=65535)] | None = None  # the hosts' own
+    encrypted: bool = False
+    ssh_port: values.Port = 2222  # the containers' sshd, in host mode
+
+
+class ContainerSpec(Spec):
+    shm: values.Shm = 16 * 2**30
+    workdir: values.ContainerPath = "/workspace"
+    activate: values.Line | None = None
+    memlock: values.Memlock = -1
+    privileged: bool = False
+    host_pid: bool = False
+
+
+class Mount(Spec):
+    source: values.HostPath
+    target: values.ContainerPath
+    read_only: bool = False
+
+    @classmethod
+    def _from_text(cls, text: str) -> object:
+        paths = text.split(":")
+        mode = paths.pop() if paths[1:] and paths[-1] in ("ro", "rw") else "rw"
+        if len(paths) > 2 or not all(path.startswith("/") for path in paths):
+            raise Refusal(
+                f"{quoted(text)} is not a mount",
+                "Write /path, /on/host:/in/container or /on/host:/in/container:ro.",
+            )
+        return {"source": paths[0], "target": paths[-1], "read_only": mode == "ro"}
+
+
+class JobSpec(Spec):
+    command: values.Command
+    run_on: values.RunOn = "first"
+    workdir: values.ContainerPath | None = None
+    activate: values.Line | None = None
+    env: values.Env = {}
+
+    @classmethod
+    def _from_text(cls, text: str) -> object:
+        return {"command": text}
+
+
+class _NodeSettings(Spec):
+    ssh: SshSpec = SshSpec()
+    address: values.Address | None = None
+    slots: values.Slots | None = None
+    spare: bool = False
+    env: values.Env = {}
+    devices: tuple[values.Device, ...] = ()
+
+
+class NodeEntry(_NodeSettings):
+    """An item of `nodes` as written. It may stand for many hosts."""
+
+    host: values.Hosts
+
+    @classmethod
+    def _from_text(cls, text: str) -> object:
+        return {"host": text}
+
+
+class Node(_NodeSettings):
+    """One host. Its `ssh` includes the inventory's settings; its `env` does not."""
+
+    name: str
+    host: str
+    where: str = ""
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
+
+class _ClusterSettings(Spec):
+    version: Annotated[int, Field(ge=1)] = VERSION
+    name: values.ClusterName = "glm"
+    accelerator: values.Accelerator
+    card: values.Line | None = None
+    ssh: SshSpec = SshSpec()
+    image: ImageSpec = ImageSpec()
+    network: NetworkSpec = NetworkSpec()
+    container: ContainerSpec = ContainerSpec()
+    mounts: tuple[Mount, ...] = ()
+    storage: values.ContainerPath | None = None
+    env: values.Env = {}
+    jobs: Mapping[values.JobName, JobSpec] = {}
+
+
+class InventoryFile(_ClusterSettings):
+    """The keys of the file, each sound on its own. `rules` checks them against each other."""
+
+    nodes: tuple[NodeEntry, ...]
+
+
+class Inventory(_ClusterSettings):
+    nodes: tuple[Node, ...]
+    path: Path
+    text: str = Field(repr=False)
+    lines: Mapping[Keys, int] = Field(default={}, repr=False, exclude=True)
+
+    def where(self, *keys: str | int) -> str:
+        """FILE:LINE of a key, else of its nearest parent, else the file's name."""
+        while keys and keys not in self.lines:
+            keys = keys[:-1]
+        return f"{self.path.name}:{self.lines[keys]}" if keys else self.path.name
+
+    def container_name(self, node: Node) -> str:
+        return container_label(self.name, node.name)

@@ -1,0 +1,105 @@
+"""Checks each key of a document against the model, and words what pydantic finds."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from provision.spec.document import Fault, Item, Keys
+from provision.spec.model import InventoryFile
+from provision.spec.refusal import Refusal, closest, quoted, suggest
+
+_EXAMPLES = {
+    "accelerator": "accelerator: nvidia",
+    "nodes": "nodes: [gpu01, gpu02]",
+    "host": "host: gpu01",
+    "command": "command: bash train.sh",
+}
+_MAPPING = ("`key: value` pairs", "Indent them under the key, with a space after each colon.")
+_EXPECTED = {
+    "model_type": _MAPPING,
+    "dict_type": _MAPPING,
+    "tuple_type": ("a list", "Put `- ` before each item, or write [a, b]."),
+    "string_type": ("text", "Put the value in quotes."),
+    "int": ("a whole number", "Write digits only."),
+    "float": ("a number", "Write it without a unit."),
+    "bool": ("true or false", "Write one of the two."),
+}
+
+
+def check_keys(root: Item, folder: Path) -> list[Fault]:
+    """A fault for each key that is wrong on its own."""
+    try:
+        InventoryFile.model_validate(root.plain(), context={"folder": folder})
+    except ValidationError as failure:
+        errors = failure.errors()
+        # A misspelt key is one mistake, though it also leaves the right key missing.
+        misspelt = {_meant(error["loc"]) for error in errors if error["type"] == "extra_forbidden"}
+        return [
+            Fault(root.line_of(*error["loc"]), *_describe(error, root))
+            for error in errors
+            if error["type"] != "missing" or error["loc"] not in misspelt
+        ]
+    return []
+
+
+def sound_part(root: Item, folder: Path) -> tuple[InventoryFile, Item]:
+    """The file without its faulty keys, so that the rest can still be checked as a whole."""
+    stand_ins = {"accelerator": "cpu", "nodes": []}
+    while True:
+        data = stand_ins | {key: item.plain() for key, item in root.children.items()}
+        try:
+            return InventoryFile.model_validate(data, context={"folder": folder}), root
+        except ValidationError as failure:
+            root = root.without({root.nearest(error["loc"])[0] for error in failure.errors()})
+
+
+def _describe(error: ErrorDetails, root: Item) -> tuple[str, str]:
+    keys, kind, found = error["loc"], error["type"], error["input"]
+    if kind == "extra_forbidden":
+        return _about(keys[:-1], f"unknown key {quoted(keys[-1])}"), _key_fix(keys)
+    if kind == "missing":
+        fix = f"Add it, as in `{_EXAMPLES.get(str(keys[-1]), f'{keys[-1]}: /data')}`."
+        return _about(keys[:-1], f"`{keys[-1]}` is missing"), fix
+    keys = keys[:-2] if keys[-1:] == ("[key]",) else root.nearest(keys)[0]
+    if isinstance(refusal := error.get("ctx", {}).get("error"), Refusal):
+        return _about(keys, refusal.cause), refusal.fix
+    shown = {list: "a list", dict: "`key: value` pairs"}.get(type(found)) or quoted(found)
+    if expected := _EXPECTED.get(kind) or _EXPECTED.get(kind.partition("_")[0]):
+        return _about(keys, f"expected {expected[0]}, found {shown}"), expected[1]
+    return _about(keys, f"{shown} is out of range"), error["msg"].replace("Input", "It") + "."
+
+
+def _about(keys: Keys, cause: str) -> str:
+    names = [key if key.isprintable() else repr(key) for key in keys if isinstance(key, str)]
+    return f"{'.'.join(names)}: {cause}" if names else cause
+
+
+def _key_fix(keys: Keys) -> str:
+    """Tells a key at the wrong indentation from a misspelt one."""
+    key = str(keys[-1])
+    known = _known_keys(keys[:-1])
+    if not closest(key, known):
+        if key in InventoryFile.model_fields:
+            return "It belongs at the top level: check its indentation."
+        for section in ("ssh", "image", "network", "container", "nodes"):
+            if key in _known_keys((section, 0) if section == "nodes" else (section,)):
+                return f"It belongs under `{section}`: check its indentation."
+    return suggest(key, known)
+
+
+def _meant(keys: Keys) -> Keys:
+    return (*keys[:-1], closest(str(keys[-1]), _known_keys(keys[:-1])) or "")
+
+
+def _known_keys(section: Keys) -> list[str]:
+    kind: object = InventoryFile
+    for key in section:
+        if isinstance(kind, type) and issubclass(kind, BaseModel):
+            kind = kind.model_fields[str(key)].annotation
+        else:
+            kind = get_args(kind)[1 if get_origin(kind) is Mapping else 0]
+    assert isinstance(kind, type) and issubclass(kind, BaseModel)
+    return sorted(kind.model_fields)

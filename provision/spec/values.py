@@ -1,0 +1,230 @@
+"""The kinds of single value that an inventory holds, each with its check."""
+
+import os
+import posixpath
+import re
+from collections.abc import Mapping
+from fractions import Fraction
+from ipaddress import IPv4Network, ip_address
+from pathlib import Path, PurePosixPath
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
+
+from provision.spec.hosts import USER, expand_hosts
+from provision.spec.refusal import Refusal, quoted, suggest
+
+ACCELERATORS = ("nvidia", "cambricon", "amd", "ascend", "cpu")
+_ACCELERATOR_ALIASES = {"cuda": "nvidia", "mlu": "cambricon", "rocm": "amd", "npu": "ascend"}
+_RUN_VARIABLES = ("NNODES", "NODE_RANK", "NPROC_PER_NODE", "MASTER_ADDR", "MASTER_PORT")
+_OWN_FOLDERS = ("/glmctl", "/run/glmctl", "/job", "/var/lib/glmctl")
+_DOCKER_NETWORKS = ("bridge", "host", "none", "default", "container", "ingress", "docker_gwbridge")
+_SIZE = re.compile(r"([0-9]{1,19}(?:\.[0-9]{1,9})?)\s*(?:([kmgt])i?)?b?")
+
+
+def _matching(pattern: str, what: str, fix: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise Refusal(f"{quoted(text)} is not {what}", fix)
+        return text
+
+    return AfterValidator(check)
+
+
+def _one_of(*choices: str, aliases: Mapping[str, str] = {}) -> BeforeValidator:
+    def choose(value: object) -> str:
+        word = str(value).strip().lower()
+        if word not in choices and word not in aliases:
+            raise Refusal(f"unknown value {quoted(value)}", suggest(word, choices))
+        return aliases.get(word, word)
+
+    return BeforeValidator(choose)
+
+
+def check_env_name(name: str) -> None:
+    """Raises ValueError unless users may set a variable of this name."""
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        raise Refusal(
+            f"{quoted(name)} is not a variable name",
+            "Write NAME: value, with letters, digits and _ in the name, and no digit first.",
+        )
+    if name in _RUN_VARIABLES or name.startswith("GLMCTL_"):
+        raise Refusal(f"glmctl sets {name} itself, for each run", "Remove it.")
+
+
+def _env_name(name: str) -> str:
+    check_env_name(name)
+    return name
+
+
+def _text(text: str) -> str:
+    if "\0" in text:
+        raise Refusal("the value holds a NUL character, which no program can take", "Remove it.")
+    return text
+
+
+def _filled(text: str) -> str:
+    if not text.strip():
+        raise Refusal("the value is empty", "Fill it in, or remove the key.")
+    return text
+
+
+def _line(text: str) -> str:
+    if re.search(r"[\x00-\x1f\x7f]", text):
+        raise Refusal(f"{quoted(text)} holds a line break or a control character", "Remove it.")
+    return _filled(text)
+
+
+def _local_path(value: object, info: ValidationInfo) -> Path:
+    if not isinstance(value, str | Path):
+        raise Refusal("expected one path", "Write it after the key, on the same line.")
+    folder: Path = info.context["folder"] if info.context else Path()
+    return folder / os.path.expanduser(_line(str(value)))
+
+
+def _host_path(text: str) -> str:
+    if not text.startswith("/"):
+        raise Refusal(
+            f"{quoted(text)} is not an absolute path",
+            "Start it with /. It is a path on the cluster, so ~ and variables are not expanded.",
+        )
+    return posixpath.normpath("/" + text.lstrip("/"))  # normpath alone keeps a leading //
+
+
+def _container_path(path: str) -> str:
+    if path == "/":
+        raise Refusal("/ is the container's whole file system", "Name a folder in it.")
+    for folder in _OWN_FOLDERS:
+        if PurePosixPath(path).is_relative_to(folder):
+            raise Refusal(f"glmctl keeps its own files in {folder}", "Choose a path outside it.")
+    return path
+
+
+def _size(value: object) -> int:
+    match = _SIZE.fullmatch(str(value).strip().lower())
+    if match:
+        size = int(Fraction(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+        if size < 2**63:
+            return size
+    raise Refusal(f"{quoted(value)} is not a size", "Write it like 512m, 100gb or 1.5 TiB.")
+
+
+def _shm(value: object) -> int:
+    size = _size(value)
+    if size < 2**20:
+        raise Refusal(f"{size} bytes is too little shared memory", "Give a unit, as in 16gb.")
+    return size
+
+
+def _memlock(value: object) -> int:
+    return -1 if str(value).lower() in ("unlimited", "-1") else _size(value)
+
+
+def _address(text: str) -> str:
+    try:
+        address = ip_address(text)
+    except ValueError:
+        address = None
+    if address is None or address.is_unspecified or address.is_multicast or "%" in text:
+        raise Refusal(
+            f"{quoted(text)} is not a host's IP address",
+            "Give the address at which the other hosts reach this one, such as 192.0.2.11.",
+        )
+    return str(address)
+
+
+def _subnet(value: object) -> IPv4Network:
+    text = str(value)
+    try:
+        subnet = IPv4Network(text, strict=False)
+    except ValueError:
+        raise Refusal(
+            f"{quoted(text)} is not an IPv4 subnet", "Write it like 10.200.0.0/16."
+        ) from None
+    if text.partition("/")[0] != str(subnet.network_address):
+        raise Refusal(f"{text} is an address inside a subnet", f"Did you mean `{subnet}`?")
+    if subnet.is_loopback or subnet.is_multicast or subnet.network_address.is_unspecified:
+        raise Refusal(f"containers cannot live in {subnet}", "Use a private range: 10.200.0.0/16.")
+    return subnet
+
+
+def _network_name(name: str) -> str:
+    if name.lower() in _DOCKER_NETWORKS:
+        raise Refusal(
+            f"Docker reserves the network name {quoted(name)}",
+            "Choose another. To use the hosts' own network, set `mode: host`.",
+        )
+    return name
+
+
+def _device(value: object) -> int | str:
+    text = str(value)
+    if re.fullmatch(r"[0-9]{1,4}", text):
+        return int(text)
+    if re.fullmatch(r"/dev/[!-~]+", text) and posixpath.normpath(text).startswith("/dev/"):
+        return text
+    raise Refusal(
+        f"{quoted(text)} is not a device",
+        "Give an accelerator's index, such as 0, or a path under /dev.",
+    )
+
+
+def _hosts(text: str) -> str:
+    expand_hosts(text)
+    return text
+
+
+def _jump(text: str) -> str:
+    hops = [hop.strip().removeprefix("ssh://") for hop in text.split(",")]
+    return ",".join(
+        f"{hop.user}@{hop.name}" if hop.user else hop.name for hop in expand_hosts(",".join(hops))
+    )
+
+
+Line = Annotated[str, AfterValidator(_line)]
+Command = Annotated[str, AfterValidator(_text), AfterValidator(_filled)]
+Env = Mapping[Annotated[str, AfterValidator(_env_name)], Annotated[str, AfterValidator(_text)]]
+Port = Annotated[int, Field(ge=1, le=65535)]
+Slots = Annotated[int, Field(ge=1, le=1024)]
+Shm = Annotated[int, BeforeValidator(_shm)]
+Memlock = Annotated[int, BeforeValidator(_memlock)]
+
+LocalPath = Annotated[Path, BeforeValidator(_local_path)]
+HostPath = Annotated[Line, AfterValidator(_host_path)]
+ContainerPath = Annotated[HostPath, AfterValidator(_container_path)]
+Device = Annotated[int | str, BeforeValidator(_device)]
+
+Hosts = Annotated[str, Field(max_length=4096), AfterValidator(_hosts)]
+Jump = Annotated[str, Field(max_length=4096), AfterValidator(_jump)]
+Address = Annotated[str, AfterValidator(_address)]
+Subnet = Annotated[IPv4Network, BeforeValidator(_subnet)]
+
+Accelerator = Annotated[str, _one_of(*ACCELERATORS, aliases=_ACCELERATOR_ALIASES)]
+NetworkMode = Annotated[Literal["overlay", "host"], _one_of("overlay", "host")]
+RunOn = Annotated[Literal["first", "all"], _one_of("first", "all")]
+
+User = Annotated[str, _matching(USER, "a user name", "Use letters, digits and _ . @ -")]
+ClusterName = Annotated[
+    str,
+    _matching(
+        r"[a-z0-9](?:[a-z0-9-]{0,38}[a-z0-9])?",
+        "usable in DNS and container names",
+        "Use up to 40 lower-case letters, digits and inner dashes.",
+    ),
+]
+_WORD = _matching(
+    r"[A-Za-z0-9][A-Za-z0-9_.-]{0,62}",
+    "a usable name",
+    "Use up to 63 letters, digits and _ . -, with a letter or a digit first.",
+)
+JobName = Annotated[str, _WORD]
+NetworkName = Annotated[str, _WORD, AfterValidator(_network_name)]
+ImageName = Annotated[
+    str,
+    _matching(
+        r"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::[0-9]+)?/)?[a-z0-9][a-z0-9._/-]*"
+        r"(?::[A-Za-z0-9_][A-Za-z0-9_.-]{0,127})?(?:@sha256:[0-9a-f]{64})?",
+        "an image name",
+        "Write it as `docker pull` takes it, such as vendor/pytorch:2.7. A file goes in `archive`.",
+    ),
+]
