@@ -6,10 +6,11 @@ No scalar is converted here. The model knows which keys are numbers, so `0755` a
 
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 
 from ruamel.yaml import YAML, events
-from ruamel.yaml.error import MarkedYAMLError
+from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from provision.spec.refusal import quoted
@@ -84,7 +85,7 @@ class Item:
 
 def read_document(text: str) -> tuple[Item, list[Fault]]:
     """The tree, and the faults that did not stop the reading. Raises the one that does."""
-    text = _with_plain_spacing(text)
+    text = _with_plain_lines(text)
     reader = _Reader(text)
     try:
         return reader.document(), reader.faults
@@ -101,10 +102,21 @@ def read_document(text: str) -> tuple[Item, list[Fault]]:
         raise Fault(0, f"not valid YAML: {error}", "Check \\ escapes and % directives.") from None
 
 
-def _with_plain_spacing(text: str) -> str:
+def _with_plain_lines(text: str) -> str:
     """Undoes what editors and web pages do to line ends and indentation."""
     text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
     return re.sub(rf"(?m)^[ {_ODD_SPACE}]+", lambda match: " " * len(match[0]), text)
+
+
+def _with_plain_gaps(text: str) -> str:
+    """A space for each tab and odd space, but for a tab that indents: its width is unknown."""
+    return re.sub(
+        rf"(?m)(^ *\t[ \t]*(?=[^\s#]))|[\t{_ODD_SPACE}]", lambda match: match[1] or " ", text
+    )
+
+
+def _parse(text: str) -> Iterator[events.Event]:
+    yield from YAML(typ="safe", pure=True).parse(text)
 
 
 def _syntax_fault(error: MarkedYAMLError, text: str) -> Fault:
@@ -118,6 +130,8 @@ def _syntax_fault(error: MarkedYAMLError, text: str) -> Fault:
         return Fault(number, "this line is indented with a tab", "YAML takes only spaces there.")
     if re.search(r"\w\[\d|\[[0-9a-fA-F]*:", line):
         fix = 'Put a host that has brackets in quotes: "gpu[01-08]".'
+    elif "\uff1a" in line:
+        fix = "Replace the full-width colon with `: `."
     else:
         fix = "Check the indentation, and quote a value that holds any of : # [ ] { } * & @ %"
     return Fault(number, f"not valid YAML: {problem}", fix)
@@ -129,7 +143,7 @@ class _Reader:
     def __init__(self, text: str) -> None:
         self.faults: list[Fault] = []
         self._text = text
-        self._events: Iterator[events.Event] = YAML(typ="safe", pure=True).parse(text)
+        self._events = _parse(_with_plain_gaps(text))
         self._anchors: dict[str, Item] = {}
         self._count = 0
 
@@ -186,12 +200,22 @@ class _Reader:
         return Item(line, item.value, item.is_list)
 
     def _scalar(self, event: events.ScalarEvent, line: int) -> str:
-        text: str = event.value
+        text = self._as_typed(event)
         if event.tag not in (None, "tag:yaml.org,2002:str"):
             self.faults.append(Fault(line, f"{quoted(event.tag)} reads as a YAML tag", _QUOTE_IT))
         if re.search("[\ufffd\ud800-\udfff]", text):
             raise Fault(line, "this line is not valid UTF-8", "Save the file as UTF-8.")
         return Blank(text) if event.style is None and text in _NULLS else text
+
+    def _as_typed(self, event: events.ScalarEvent) -> str:
+        """The value with its own tabs and odd spaces, which the parser saw as spaces."""
+        source = self._text[event.start_mark.index : event.end_mark.index]
+        if _with_plain_gaps(source) != source:
+            if event.style is None and _with_plain_gaps(source) == event.value:
+                return source
+            with suppress(YAMLError):
+                return next(str(e.value) for e in _parse(source) if isinstance(e, type(event)))
+        return str(event.value)
 
     def _mapping(self, depth: int) -> dict[str | int, Item]:
         own: dict[str | int, Item] = {}

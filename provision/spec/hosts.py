@@ -13,6 +13,7 @@ from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, RangeSet, RangeSetPa
 from provision.spec.refusal import Refusal, quoted
 
 MAX_HOSTS = 10_000
+MAX_PATTERN = 4096
 MAX_LABEL = 63
 
 # No leading dash and no shell syntax: these words end up on ssh command lines.
@@ -25,7 +26,9 @@ _TARGET = re.compile(
         (?::(?P<port>[0-9]{{1,5}}))? )""",
     re.VERBOSE,
 )
-_SPAN = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?:/[0-9]{1,9})?)?")
+_SPAN = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?:/([0-9]{1,9}))?)?")
+_RANGE = re.compile(r"\[([^\[\]]*)\]")
+_COMMA = re.compile(rf",(?![^\[\]]{{0,{MAX_PATTERN}}}\])")  # one outside brackets
 _FORMS = "Write a name or an IP address, a range such as gpu[01-08], or user@host:port."
 
 
@@ -45,11 +48,21 @@ class Target(NamedTuple):
 
 def expand_hosts(text: str) -> list[Target]:
     """The hosts of a comma-separated list of names and ranges, in the order written."""
-    targets: list[Target] = []
-    for part in re.split(r",(?![^\[\],]*(?:,[^\[\],]*)*\])", text):
-        targets += _expand_target(part.strip())
-        check_host_count(len(targets))
-    return targets
+    check_host_count(count_hosts(text))
+    return [target for part in _COMMA.split(text) for target in _expand_target(part.strip())]
+
+
+def count_hosts(text: str) -> int:
+    """How many hosts a list stands for, without expanding or checking it."""
+    return sum(math.prod(map(_range_size, _RANGE.findall(part))) for part in _COMMA.split(text))
+
+
+def _range_size(spans: str) -> int:
+    sizes = (
+        abs(int(last or first) - int(first)) // (int(step or 1) or 1) + 1
+        for first, last, step in _SPAN.findall(spans)
+    )
+    return 1 if ":" in spans else sum(sizes) or 1  # brackets also enclose IPv6 addresses
 
 
 def check_host_count(count: int) -> None:
@@ -84,11 +97,10 @@ def _ipv6(text: str) -> str:
 def _expand_pattern(pattern: str) -> list[str]:
     # A NodeSet would sort the names and merge repeats, but order sets the ranks and a repeat is
     # a mistake. So each span goes to ClusterShell alone.
-    parts = re.split(r"\[([^\[\]]*)\]", pattern)
+    parts = _RANGE.split(pattern)
     if not _NAME.fullmatch("0".join(parts[::2])):
         raise Refusal(f"{quoted(pattern)} is not a host", _FORMS)
     choices = [_expand_range(part) if i % 2 else [part] for i, part in enumerate(parts)]
-    check_host_count(math.prod(map(len, choices)))
     return ["".join(choice) for choice in itertools.product(*choices)]
 
 
@@ -102,7 +114,6 @@ def _expand_range(spans: str) -> list[str]:
         match = _SPAN.fullmatch(span.strip())
         if match is None:
             raise refusal
-        check_host_count(len(numbers) + int(match[2] or match[1]) - int(match[1]))
         try:
             numbers += RangeSet(match[0]).striter()
         except RangeSetParseError:

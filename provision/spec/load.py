@@ -3,11 +3,12 @@
 import json
 import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from provision.errors import BadInput, Problem
 from provision.spec.document import Fault, Item, read_document
-from provision.spec.hosts import check_host_count, expand_hosts
+from provision.spec.hosts import MAX_PATTERN, check_host_count, count_hosts, expand_hosts
 from provision.spec.model import VERSION, Inventory, InventoryFile, Node
 from provision.spec.refusal import Refusal
 from provision.spec.rules import RULES, Draft
@@ -44,12 +45,13 @@ def parse_inventory(text: str, path: Path) -> Inventory:
     try:
         written, faults = read_document(text)
         _check_kind(written)
-        faults += check_keys(written, folder)
-        file, root = sound_part(written, folder)
-        nodes = _expand_nodes(file, root, path)
+        _check_size(written)
     except Fault as fault:
         raise _bad_input([fault], path) from None
 
+    faults += check_keys(written, folder)
+    file, root = sound_part(written, folder)
+    nodes = list(_expand_nodes(file, root, path))
     has_all_nodes = "nodes" in root.children and root.children["nodes"] == written.children["nodes"]
     draft = Draft(file, root, nodes, has_all_nodes)
     faults += [fault for rule in RULES for fault in rule(draft)]
@@ -81,20 +83,27 @@ def _check_kind(root: Item) -> None:
         )
 
 
-def _expand_nodes(file: InventoryFile, root: Item, path: Path) -> list[tuple[int, Node]]:
-    nodes: list[tuple[int, Node]] = []
+def _check_size(root: Item) -> None:
+    """Counts the hosts before any range is expanded."""
+    count = 0
+    for entry in root.children.get("nodes", Item(0, {})).children.values():
+        hosts = entry.children.get("host", entry).value
+        count += count_hosts(hosts[:MAX_PATTERN]) if isinstance(hosts, str) else 0
+        try:
+            check_host_count(count)
+        except Refusal as refusal:
+            raise Fault(entry.line, refusal.cause, refusal.fix) from None
+
+
+def _expand_nodes(file: InventoryFile, root: Item, path: Path) -> Iterator[tuple[int, Node]]:
     for index, entry in enumerate(file.nodes):
         line = root.line_of("nodes", index)
         ssh = file.ssh.model_copy(update=entry.ssh.model_dump(exclude_unset=True))
+        shared = Node(**dict(entry), name="", where=f"{path.name}:{line}")
         for target in expand_hosts(entry.host):
             login = {"user": target.user or ssh.user, "port": target.port or ssh.port}
             own = {"name": target.name, "host": target.host, "ssh": ssh.model_copy(update=login)}
-            nodes.append((line, Node(**dict(entry) | own, where=f"{path.name}:{line}")))
-        try:
-            check_host_count(len(nodes))
-        except Refusal as refusal:
-            raise Fault(line, refusal.cause, refusal.fix) from None
-    return nodes
+            yield line, shared.model_copy(update=own)
 
 
 def _bad_input(faults: list[Fault], path: Path) -> BadInput:

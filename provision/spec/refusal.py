@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from difflib import get_close_matches
+from textwrap import shorten
 
 
 class Refusal(ValueError):
@@ -24,4 +25,4 @@ def closest(word: str, choices: Collection[str]) -> str | None:
 def suggest(word: str, choices: Collection[str]) -> str:
     if guess := closest(word, choices):
         return f"Did you mean `{guess}`?"
-    return f"Use one of: {', '.join(choices)}."
+    return f"Use one of: {shorten(', '.join(choices), 160, placeholder=' ...')}."

@@ -17,12 +17,14 @@ _EXAMPLES = {
     "host": "host: gpu01",
     "command": "command: bash train.sh",
 }
+_COLLECTIONS: dict[type, str] = {list: "a list", dict: "`key: value` pairs"}
 _MAPPING = ("`key: value` pairs", "Indent them under the key, with a space after each colon.")
 _EXPECTED = {
     "model_type": _MAPPING,
     "dict_type": _MAPPING,
     "tuple_type": ("a list", "Put `- ` before each item, or write [a, b]."),
     "string_type": ("text", "Put the value in quotes."),
+    "string_too_long": ("a shorter value", "Use ranges, or split it over several entries."),
     "int": ("a whole number", "Write digits only."),
     "float": ("a number", "Write it without a unit."),
     "bool": ("true or false", "Write one of the two."),
@@ -66,7 +68,7 @@ def _describe(error: ErrorDetails, root: Item) -> tuple[str, str]:
     keys = keys[:-2] if keys[-1:] == ("[key]",) else root.nearest(keys)[0]
     if isinstance(refusal := error.get("ctx", {}).get("error"), Refusal):
         return _about(keys, refusal.cause), refusal.fix
-    shown = {list: "a list", dict: "`key: value` pairs"}.get(type(found)) or quoted(found)
+    shown = _COLLECTIONS.get(type(found)) or quoted(found)
     if expected := _EXPECTED.get(kind) or _EXPECTED.get(kind.partition("_")[0]):
         return _about(keys, f"expected {expected[0]}, found {shown}"), expected[1]
     return _about(keys, f"{shown} is out of range"), error["msg"].replace("Input", "It") + "."

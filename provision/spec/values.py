@@ -11,7 +11,7 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
-from provision.spec.hosts import USER, expand_hosts
+from provision.spec.hosts import MAX_PATTERN, USER, count_hosts, expand_hosts
 from provision.spec.refusal import Refusal, quoted, suggest
 
 ACCELERATORS = ("nvidia", "cambricon", "amd", "ascend", "cpu")
@@ -176,9 +176,11 @@ def _hosts(text: str) -> str:
 
 def _jump(text: str) -> str:
     hops = [hop.strip().removeprefix("ssh://") for hop in text.split(",")]
-    return ",".join(
-        f"{hop.user}@{hop.name}" if hop.user else hop.name for hop in expand_hosts(",".join(hops))
-    )
+    for hop in hops:
+        if count_hosts(hop) > 1:
+            raise Refusal(f"{quoted(hop)} is a range", "List the jump hosts in order: outer,inner.")
+        expand_hosts(hop)
+    return ",".join(hops)
 
 
 Line = Annotated[str, AfterValidator(_line)]
@@ -194,8 +196,8 @@ HostPath = Annotated[Line, AfterValidator(_host_path)]
 ContainerPath = Annotated[HostPath, AfterValidator(_container_path)]
 Device = Annotated[int | str, BeforeValidator(_device)]
 
-Hosts = Annotated[str, Field(max_length=4096), AfterValidator(_hosts)]
-Jump = Annotated[str, Field(max_length=4096), AfterValidator(_jump)]
+Hosts = Annotated[str, Field(max_length=MAX_PATTERN), AfterValidator(_hosts)]
+Jump = Annotated[str, Field(max_length=MAX_PATTERN), AfterValidator(_jump)]
 Address = Annotated[str, AfterValidator(_address)]
 Subnet = Annotated[IPv4Network, BeforeValidator(_subnet)]
 

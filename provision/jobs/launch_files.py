@@ -1,0 +1,58 @@
+"""`hostfile.txt` and `.deepspeed_env`, in the form that every DeepSpeed since 0.3.13 reads."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from provision.assets import TEMPLATES
+
+_TEMPLATES = Environment(
+    loader=FileSystemLoader(TEMPLATES),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    keep_trailing_newline=True,
+)
+
+_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+# DeepSpeed 0.3 splits a line at every `=` and hands the value to a shell unquoted, pdsh rewrites
+# `%`, and newer releases add quotes of their own. These characters pass all three.
+_VALUE = re.compile(r"[A-Za-z0-9_@+:,./^-]+")
+# The remote shell refuses these names, or sets them again.
+_SHELL_NAME = re.compile(
+    r"_|BASH.*|E?UID|PPID|SHELLOPTS|SHLVL|(OLD)?PWD|OPTIND|S?RANDOM|SECONDS|LINENO|EPOCH.*"
+    r"|GROUPS|FUNCNAME|DIRSTACK|PIPESTATUS|HISTCMD"
+)
+
+
+def render_template(name: str, /, **values: object) -> str:
+    return _TEMPLATES.get_template(name).render(values)
+
+
+def render_hostfile(members: Iterable[tuple[str, int]]) -> str:
+    """A line for each container and its slots. Ranks follow this order."""
+    return render_template("hostfile.txt.j2", members=members)
+
+
+def shared_env(per_host: Sequence[Mapping[str, str]]) -> dict[str, str]:
+    """The variables fit for `.deepspeed_env`: the same on every host, and carried unchanged."""
+    return {
+        name: value
+        for name, value in (per_host[0] if per_host else {}).items()
+        if _is_carried(name, value) and all(env.get(name) == value for env in per_host)
+    }
+
+
+def render_env_file(env: Mapping[str, str]) -> str:
+    """Takes what `shared_env` returns. Anything else would be run by a shell, so it raises."""
+    if unfit := [name for name, value in env.items() if not _is_carried(name, value)]:
+        raise ValueError(f".deepspeed_env cannot carry {', '.join(unfit)}")
+    return render_template("deepspeed_env.j2", variables=sorted(env.items()))
+
+
+def _is_carried(name: str, value: str) -> bool:
+    # DeepSpeed forwards PYTHONPATH with the work folder in front; a line here would undo that.
+    if name == "PYTHONPATH" or _SHELL_NAME.fullmatch(name):
+        return False
+    return bool(_NAME.fullmatch(name) and _VALUE.fullmatch(value))
