@@ -1,0 +1,78 @@
+"""This rank's place among the others, on whichever accelerator DeepSpeed finds."""
+
+import os
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import deepspeed
+import torch
+import torch.distributed as dist
+from deepspeed.accelerator import get_accelerator
+
+from . import TrainerError
+
+T = TypeVar("T")
+
+LAUNCHER_VARIABLES = ("RANK", "LOCAL_RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int
+    size: int
+    local_rank: int
+    device: torch.device
+
+    def say(self, line: str) -> None:
+        if self.rank == 0:
+            print(line, flush=True)
+
+    def sum(self, value: torch.Tensor) -> float:
+        total = value.detach().clone()
+        dist.all_reduce(total)
+        return total.item()
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in rank order."""
+        values = [value] * self.size
+        dist.all_gather_object(values, value)
+        return values
+
+    def broadcast(self, value: T, source: int) -> T:
+        box: list[Any] = [value]
+        dist.broadcast_object_list(box, source)
+        received: T = box[0]
+        return received
+
+    def barrier(self) -> None:
+        dist.barrier()
+
+
+@contextmanager
+def join(backend: str | None, local_rank: int | None) -> Iterator[World]:
+    if missing := [name for name in LAUNCHER_VARIABLES if name not in os.environ]:
+        raise TrainerError(f"{missing[0]} is not set: start the trainer with deepspeed or torchrun")
+    if local_rank is None:
+        local_rank = int(os.environ["LOCAL_RANK"])
+
+    accelerator = get_accelerator()
+    backend = backend or accelerator.communication_backend_name()
+    if not dist.is_backend_available(backend):
+        raise TrainerError(
+            f"--distributed-backend {backend}: this PyTorch lacks it; "
+            f"{accelerator.device_name()} uses {accelerator.communication_backend_name()}"
+        )
+
+    # DeepSpeed compiles optional extensions at start-up unless it believes that it cannot.
+    deepspeed.ops.__compatible_ops__ = {}
+    # DeepSpeed's use of deprecated PyTorch calls is nothing that a user can act on.
+    warnings.filterwarnings("ignore", category=FutureWarning, module="torch.distributed")
+    accelerator.set_device(local_rank)
+    deepspeed.init_distributed(backend, auto_mpi_discovery=False, verbose=False)
+    device = torch.device(accelerator.device_name(local_rank))
+    yield World(dist.get_rank(), dist.get_world_size(), local_rank, device)
+    # Skipped on failure, when it could wait for ranks that are stuck in a collective.
+    dist.destroy_process_group()

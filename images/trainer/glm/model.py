@@ -1,0 +1,184 @@
+"""GLM: a pre-norm transformer with two position tables and a mask in two parts."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from . import derive_seed
+from .arguments import Architecture
+from .infilling import NO_TARGET, Sample
+
+INIT_STD = 0.02
+
+# Runs a layer on its input, and decides what to keep for the backward pass.
+RunLayer = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
+
+
+def keep_activations(layer: Callable[[Tensor], Tensor], hidden: Tensor) -> Tensor:
+    return layer(hidden)
+
+
+@dataclass(frozen=True)
+class Batch:
+    tokens: Tensor
+    targets: Tensor
+    positions: Tensor
+    block_positions: Tensor
+    part_a_lengths: Tensor
+    seeds: Sequence[int]
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample], seeds: Sequence[int], device: torch.device) -> "Batch":
+        stack = partial(torch.tensor, device=device)
+        return cls(
+            tokens=stack([sample.tokens for sample in samples]),
+            targets=stack([sample.targets for sample in samples]),
+            positions=stack([sample.positions for sample in samples]),
+            block_positions=stack([sample.block_positions for sample in samples]),
+            part_a_lengths=stack([sample.part_a_length for sample in samples]),
+            seeds=seeds,
+        )
+
+    def target_count(self) -> Tensor:
+        return (self.targets != NO_TARGET).sum()
+
+    def visible(self) -> Tensor:
+        """[sample, 1, query, key]: every token sees all of Part A, and Part B up to itself."""
+        key = torch.arange(self.tokens.shape[1], device=self.tokens.device)
+        query = key[:, None]
+        return (key <= query) | (key < self.part_a_lengths[:, None, None, None])
+
+
+class Dropout(nn.Module):
+    """Dropout drawn from each sample's own seed, whichever rank or micro batch it is in."""
+
+    def __init__(self, rate: float, site: str) -> None:
+        super().__init__()
+        self.rate = rate
+        self.site = site
+
+    def forward(self, values: Tensor, seeds: Sequence[int]) -> Tensor:
+        if not (self.training and self.rate):
+            return values
+        generator = torch.Generator(values.device)
+        keep = torch.empty(values.shape, dtype=torch.bool, device=values.device)
+        for row, seed in zip(keep, seeds, strict=True):
+            generator.manual_seed(derive_seed(seed, self.site))
+            row.bernoulli_(1 - self.rate, generator=generator)
+        return values * keep / (1 - self.rate)
+
+
+class Attention(nn.Module):
+    def __init__(self, width: int, heads: int, dropout: Dropout) -> None:
+        super().__init__()
+        self.head_size = width // heads
+        # Rows go head by head, so any run of whole heads is a plain slice of the weight.
+        self.expand = nn.Linear(width, 3 * width)
+        self.contract = nn.Linear(width, width)
+        self.dropout = dropout
+
+    def forward(self, hidden: Tensor, visible: Tensor, seeds: Sequence[int]) -> Tensor:
+        heads = self.expand(hidden).unflatten(-1, (-1, 3, self.head_size))
+        query, key, value = heads.permute(3, 0, 2, 1, 4)  # each [sample, head, token, size]
+        if self.dropout.rate:
+            # The fused kernel cannot take a dropout mask from outside.
+            scores = (query / math.sqrt(self.head_size)) @ key.mT
+            weights = scores.masked_fill(~visible, -math.inf).softmax(-1)
+            mixed = self.dropout(weights, seeds) @ value
+        else:
+            mixed = functional.scaled_dot_product_attention(query, key, value, visible)
+        output: Tensor = self.contract(mixed.transpose(1, 2).flatten(2))
+        return output
+
+
+class FeedForward(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.expand = nn.Linear(width, 4 * width)
+        self.contract = nn.Linear(4 * width, width)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        output: Tensor = self.contract(functional.gelu(self.expand(hidden)))
+        return output
+
+
+class Layer(nn.Module):
+    def __init__(
+        self, shape: Architecture, index: int, hidden_dropout: float, attention_dropout: float
+    ) -> None:
+        super().__init__()
+        width, heads = shape.hidden_size, shape.num_attention_heads
+        self.attention_norm = nn.LayerNorm(width)
+        self.attention = Attention(width, heads, Dropout(attention_dropout, f"{index}.weights"))
+        self.attention_dropout = Dropout(hidden_dropout, f"{index}.attention")
+        self.feed_forward_norm = nn.LayerNorm(width)
+        self.feed_forward = FeedForward(width)
+        self.feed_forward_dropout = Dropout(hidden_dropout, f"{index}.feed_forward")
+
+    def forward(self, hidden: Tensor, visible: Tensor, seeds: Sequence[int]) -> Tensor:
+        branch = self.attention(self.attention_norm(hidden), visible, seeds)
+        hidden = hidden + self.attention_dropout(branch, seeds)
+        branch = self.feed_forward(self.feed_forward_norm(hidden))
+        output: Tensor = hidden + self.feed_forward_dropout(branch, seeds)
+        return output
+
+
+class GLM(nn.Module):
+    def __init__(
+        self,
+        shape: Architecture,
+        hidden_dropout: float = 0,
+        attention_dropout: float = 0,
+        run_layer: RunLayer = keep_activations,
+    ) -> None:
+        super().__init__()
+        width = shape.hidden_size
+        self.tokens = nn.Embedding(shape.vocab_size, width)
+        self.positions = nn.Embedding(shape.max_position_embeddings, width)
+        self.block_positions = nn.Embedding(shape.max_position_embeddings, width)
+        self.dropout = Dropout(hidden_dropout, "embedding")
+        self.layers = nn.ModuleList(
+            Layer(shape, index, hidden_dropout, attention_dropout)
+            for index in range(shape.num_layers)
+        )
+        self.norm = nn.LayerNorm(width)
+        self.run_layer = run_layer
+
+    @torch.no_grad()
+    def initialize(self, seed: int) -> None:
+        """Draw each weight from its name, on the CPU, so that every kind of device starts alike."""
+        for name, parameter in self.named_parameters():
+            if parameter.ndim == 1:
+                parameter.fill_(1 if name.endswith("norm.weight") else 0)
+                continue
+            std = INIT_STD
+            if name.endswith("contract.weight"):
+                std /= math.sqrt(2 * len(self.layers))  # the residual sums this many branches
+            generator = torch.Generator().manual_seed(derive_seed(seed, name))
+            parameter.copy_(torch.randn(parameter.shape, generator=generator) * std)
+
+    def logits(self, batch: Batch) -> Tensor:
+        hidden = (
+            self.tokens(batch.tokens)
+            + self.positions(batch.positions)
+            + self.block_positions(batch.block_positions)
+        )
+        hidden = self.dropout(hidden, batch.seeds)
+        visible = batch.visible()
+        for layer in self.layers:
+            hidden = self.run_layer(partial(layer, visible=visible, seeds=batch.seeds), hidden)
+        return functional.linear(self.norm(hidden), self.tokens.weight)
+
+    def forward(self, batch: Batch) -> Tensor:
+        """The loss summed over the targets; only the caller knows the whole batch's count."""
+        return functional.cross_entropy(
+            self.logits(batch).flatten(0, 1).float(),
+            batch.targets.flatten(),
+            ignore_index=NO_TARGET,
+            reduction="sum",
+        )

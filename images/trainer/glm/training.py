@@ -1,0 +1,161 @@
+"""The training loop."""
+
+import math
+import time
+from dataclasses import asdict
+from functools import partial
+from statistics import fmean
+
+import deepspeed
+import torch
+import torch.utils.checkpoint
+from deepspeed import DeepSpeedEngine
+from deepspeed.accelerator import get_accelerator
+
+from . import TrainerError, checkpoint, derive_seed
+from .arguments import Settings
+from .data import Corpus
+from .distributed import World
+from .model import GLM, Batch, RunLayer, keep_activations
+
+DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def train(settings: Settings, corpus: Corpus, world: World) -> None:
+    _check_same_corpus(corpus, world)
+    if settings.save:
+        checkpoint.prepare(settings.save)
+    engine = _engine(settings, world)
+    layout = _layout(settings, engine, world)
+    world.say(f"using world size: {world.size} and model-parallel size: 1 ")
+    world.say(
+        f"GLM with {sum(p.numel() for p in engine.parameters()):,} parameters in "
+        f"{settings.precision} on {world.device.type}, ZeRO {layout['ZeRO stage']}, "
+        f"global batch {engine.train_batch_size()}, {corpus.size:,} bytes of data"
+    )
+    done = checkpoint.load(engine, world, settings.load, layout) if settings.load else 0
+
+    losses: list[float] = []
+    since = time.perf_counter()
+    for step in range(done + 1, settings.train_iters + 1):
+        rate = settings.adam.lr * settings.schedule.factor(step)
+        loss = _step(engine, world, _micro_batches(settings, corpus, engine, world, step), rate)
+        if not math.isfinite(loss):
+            raise TrainerError(f"the loss is {loss} at iteration {step}; lower the learning rate")
+        losses.append(loss)
+
+        if step % settings.log_interval == 0:
+            now = time.perf_counter()
+            seconds = (now - since) / len(losses)
+            scale = _loss_scale(engine) if settings.precision == "fp16" else None
+            world.say(log_line(step, settings.train_iters, seconds, rate, fmean(losses), scale))
+            losses, since = [], now
+        if settings.save and (step % settings.save_interval == 0 or step == settings.train_iters):
+            checkpoint.save(engine, world, settings.save, step, layout)
+
+
+def log_line(
+    step: int, steps: int, seconds: float, rate: float, loss: float, scale: float | None
+) -> str:
+    """GLM's iteration line, to the character: other people's tools parse it."""
+    line = (
+        f" iteration {step:8d}/{steps:8d} | elapsed time per iteration (ms): {seconds * 1000:.1f} |"
+        f" learning rate {rate:.3E} | lm loss {loss:.6E} |"
+    )
+    return line if scale is None else f"{line} loss scale {scale:.1f} |"
+
+
+def _micro_batches(
+    settings: Settings, corpus: Corpus, engine: DeepSpeedEngine, world: World, step: int
+) -> list[Batch]:
+    """This rank's share of a global batch that depends only on the seed and the step."""
+    indices = range(world.rank, engine.train_batch_size(), world.size)
+    seeds = [derive_seed(settings.seed, step, index) for index in indices]
+    samples = [settings.objective.sample(corpus, seed) for seed in seeds]
+    size = engine.train_micro_batch_size_per_gpu()
+    return [
+        Batch.of(samples[first : first + size], seeds[first : first + size], world.device)
+        for first in range(0, len(seeds), size)
+    ]
+
+
+def _step(engine: DeepSpeedEngine, world: World, batches: list[Batch], rate: float) -> float:
+    """Update the weights once, and return the mean loss over the global batch's targets."""
+    for group in engine.optimizer.param_groups:
+        group["lr"] = rate
+    targets = world.sum(torch.stack([batch.target_count() for batch in batches]).sum())
+    # DeepSpeed averages over ranks and micro batches. They differ in their number of targets,
+    # so each divides by the mean number, not by its own.
+    mean_targets = targets / (world.size * len(batches))
+    total = torch.zeros((), device=world.device)
+    for batch in batches:
+        loss = engine(batch)
+        engine.backward(loss / mean_targets)
+        engine.step()
+        total += loss.detach()
+    return world.sum(total) / targets
+
+
+def _engine(settings: Settings, world: World) -> DeepSpeedEngine:
+    dtype = DTYPES[settings.precision]
+    if dtype not in get_accelerator().supported_dtypes():
+        raise TrainerError(f"this {world.device.type} device does not support {settings.precision}")
+    try:
+        deepspeed.DeepSpeedConfig(settings.deepspeed_config)
+    except (AssertionError, ValueError, TypeError) as error:
+        raise TrainerError(f"--deepspeed_config: {' '.join(str(error).split())}") from None
+
+    # Built without storage, so that no rank holds an fp32 copy of a large model in host memory.
+    with torch.device("meta"):
+        model = GLM(
+            settings.architecture,
+            settings.hidden_dropout,
+            settings.attention_dropout,
+            _layer_runner(settings),
+        )
+    model.to(dtype).to_empty(device=world.device).initialize(settings.seed)
+
+    matrices = [p for p in model.parameters() if p.ndim > 1]
+    gains_and_biases = [p for p in model.parameters() if p.ndim == 1]
+    optimizer = torch.optim.AdamW(
+        [{"params": matrices}, {"params": gains_and_biases, "weight_decay": 0.0}],
+        **asdict(settings.adam),
+    )
+    engine, *_ = deepspeed.initialize(
+        model=model, optimizer=optimizer, config=settings.deepspeed_config
+    )
+    return engine
+
+
+def _layer_runner(settings: Settings) -> RunLayer:
+    if settings.deepspeed_activation_checkpointing:
+        deepspeed.checkpointing.configure(
+            None, settings.deepspeed_config, num_checkpoints=settings.architecture.num_layers
+        )
+        return partial(deepspeed.checkpointing.checkpoint)
+    if settings.checkpoint_activations:
+        return partial(torch.utils.checkpoint.checkpoint, use_reentrant=False)
+    return keep_activations
+
+
+def _layout(settings: Settings, engine: DeepSpeedEngine, world: World) -> checkpoint.Layout:
+    stage = int(engine.zero_optimization_stage())
+    layout = asdict(settings.architecture) | {"precision": settings.precision, "ZeRO stage": stage}
+    # ZeRO cuts the optimizer's state into one piece a rank.
+    return layout | {"world size": world.size} if stage else layout
+
+
+def _loss_scale(engine: DeepSpeedEngine) -> float:
+    # ZeRO's optimizers hold the scale themselves; the plain fp16 one keeps it in its config.
+    holder = getattr(engine.optimizer, "loss_scale_config", engine.optimizer)
+    return float(holder.cur_scale)
+
+
+def _check_same_corpus(corpus: Corpus, world: World) -> None:
+    sizes = world.gather(corpus.size)
+    for rank, size in enumerate(sizes):
+        if size != sizes[0]:
+            raise TrainerError(
+                f"--train-data differs between hosts: {sizes[0]:,} bytes on rank 0, "
+                f"{size:,} on rank {rank}"
+            )

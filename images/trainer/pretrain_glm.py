@@ -1,0 +1,23 @@
+"""Pretrain GLM. Start this with `deepspeed` or `torchrun`; `--help` lists the flags."""
+
+import sys
+
+from glm import TrainerError, arguments, data
+
+
+def main() -> None:
+    settings = arguments.parse(sys.argv[1:])
+    corpus = data.open_corpus(settings.train_data)
+
+    # PyTorch and DeepSpeed take seconds to import, so bad input is refused first.
+    from glm import distributed, training
+
+    with distributed.join(settings.distributed_backend, settings.local_rank) as world:
+        training.train(settings, corpus, world)
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except (TrainerError, OSError) as error:
+        sys.exit(f"error: {error}")
