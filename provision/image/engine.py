@@ -1,0 +1,39 @@
+"""This machine's Docker engine, where it has one."""
+
+import os
+
+import docker
+from docker.constants import DEFAULT_TIMEOUT_SECONDS
+from docker.context import ContextAPI
+from docker.errors import DockerException
+from docker.utils import kwargs_from_env
+
+_DEFAULT_URL = "unix:///var/run/docker.sock"
+_PROBE_SECONDS = 3
+
+
+def local_engine_url() -> str:
+    """Where the `docker` command would look: DOCKER_HOST, the context, the default socket."""
+    if url := os.environ.get("DOCKER_HOST"):
+        return url
+    try:
+        context = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
+    except Exception:  # the SDK raises a bare Exception for a damaged context
+        return _DEFAULT_URL
+    if context is None or context.Name == "default" or not context.Host:
+        return _DEFAULT_URL
+    return str(context.Host).replace("http+unix://", "unix://")
+
+
+def local_engine(url: str | None = None) -> docker.APIClient | None:
+    """The engine at `url`, or this machine's own; None where none answers."""
+    try:
+        tls = None if url else kwargs_from_env().get("tls")
+        # The constructor asks for the API version, which is the probe.
+        engine = docker.APIClient(
+            url or local_engine_url(), version="auto", timeout=_PROBE_SECONDS, tls=tls or False
+        )
+    except (DockerException, OSError):
+        return None
+    engine.timeout = DEFAULT_TIMEOUT_SECONDS
+    return engine

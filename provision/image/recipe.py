@@ -1,0 +1,86 @@
+"""What goes into an image, and the tag that follows from it. Needs no engine."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from provision.assets import IMAGES
+from provision.errors import BadInput, Problem
+from provision.image.tree import Tree
+from provision.spec import ImageSpec
+
+DEFAULT_BASE = "debian:bookworm-slim"
+TRAINER_FOLDER = "/opt/glm-trainer"
+
+
+@dataclass(frozen=True)
+class Step:
+    """A script that installs something, and becomes one cached layer."""
+
+    title: str
+    script: Path
+    inputs: tuple[Path, ...] = ()
+    uses_pip: bool = False
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (IMAGES / "step.sh", IMAGES / "packages.sh", self.script, *self.inputs)
+
+    @cached_property
+    def digest(self) -> str:
+        return short_hash(*(f"{file.name}\0{file.read_text('utf-8')}" for file in self.files))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """A base, then the steps, then the folders: what changes most often comes last."""
+
+    base: str
+    steps: tuple[Step, ...]
+    trees: tuple[Tree, ...] = ()
+    settings: tuple[str, ...] = ()  # Dockerfile lines that add no file
+    repository: str = "glmctl"
+
+    @cached_property
+    def tag(self) -> str:
+        digest = short_hash(
+            self.base,
+            *(step.digest for step in self.steps),
+            *(f"{tree.digest} {tree.target}" for tree in self.trees),
+            *self.settings,
+        )
+        return f"{self.repository}:{digest}"
+
+
+def recipe_for(spec: ImageSpec, workdir: str) -> Recipe:
+    steps = [Step("sshd, pdsh, Python and RDMA libraries", IMAGES / "multinode.sh")]
+    trees = []
+    settings = []
+    if spec.trainer:
+        requirements = IMAGES / "trainer" / "requirements.txt"
+        steps.append(
+            Step("PyTorch and DeepSpeed", IMAGES / "pytorch.sh", (requirements,), uses_pip=True)
+        )
+        trees.append(Tree.read(IMAGES / "trainer", TRAINER_FOLDER))
+        settings.append("ENV PATH=/opt/glm-venv/bin:$PATH")
+    if spec.source:
+        trees.append(_source(spec.source, workdir))
+    return Recipe(spec.base or DEFAULT_BASE, tuple(steps), tuple(trees), tuple(settings))
+
+
+def short_hash(*parts: str) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:12]
+
+
+def _source(folder: Path, workdir: str) -> Tree:
+    if not folder.is_dir():
+        raise BadInput(
+            Problem(
+                "the image's source is not a folder" if folder.exists() else "no such folder",
+                "Set `image.source` to the folder with your code, or remove the key.",
+                str(folder),
+            )
+        )
+    return Tree.read(folder.resolve(), workdir)

@@ -1,0 +1,163 @@
+"""The engine that lab hosts run on: the machine's, or a private one that outlives the command."""
+
+import hashlib
+import os
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import docker
+
+from provision.errors import GlmctlError, Problem
+from provision.image.build import last_lines
+from provision.image.engine import local_engine, local_engine_url
+from provision.lab.machine import check_can_run_an_engine, search_path
+
+_LONGEST_SOCKET_PATH = 107
+_START_SECONDS = 90
+_STOP_SECONDS = 30
+
+
+def machine_engine_url() -> str | None:
+    """An engine elsewhere is of no use: its bridge cannot be reached from here."""
+    url = local_engine_url()
+    return url if url.startswith("unix://") and answers(url) else None
+
+
+def lab_engine_url(private: "PrivateEngine") -> str:
+    """A running private engine comes first, since a lab may be on it."""
+    return private.url if private.pid else machine_engine_url() or private.url
+
+
+def answers(url: str) -> bool:
+    if engine := local_engine(url):
+        engine.close()
+    return engine is not None
+
+
+def connect(url: str) -> docker.DockerClient:
+    return docker.DockerClient(url, version="auto", timeout=600, max_pool_size=32)
+
+
+@dataclass(frozen=True)
+class PrivateEngine:
+    """dockerd in namespaces of its own. It leaves the machine's firewall and forwarding alone."""
+
+    root: Path
+
+    @property
+    def data(self) -> Path:
+        return self.root / "engine"
+
+    @property
+    def socket(self) -> Path:
+        path = self.root / "docker.sock"
+        if len(bytes(path)) <= _LONGEST_SOCKET_PATH:
+            return path
+        # Only root can write to /dev, and unlike /run the engine sees the same one.
+        return Path(f"/dev/glmctl-lab-{hashlib.sha256(bytes(path)).hexdigest()[:12]}.sock")
+
+    @property
+    def url(self) -> str:
+        return f"unix://{self.socket}"
+
+    @property
+    def pid(self) -> int | None:
+        """The recorded process, if it is still this engine: numbers are reused."""
+        try:
+            pid = int((self.root / "engine.pid").read_text())
+            arguments = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
+        except (OSError, ValueError):
+            return None
+        return pid if os.fsencode(f"--data-root={self.data}") in arguments else None
+
+    def start(self) -> None:
+        """Returns once it answers."""
+        if not self.pid:
+            self._spawn()
+        _wait(lambda: answers(self.url) or not self.pid, _START_SECONDS)
+        if not answers(self.url):
+            self.stop()
+            log_file = self.root / "engine.log"
+            raise GlmctlError(
+                Problem(
+                    f"the lab's engine did not start:\n{last_lines([log_file.read_bytes()])}",
+                    f"It needs the right to mount and to make namespaces. See {log_file}.",
+                )
+            )
+
+    def stop(self) -> None:
+        if pid := self.pid:
+            # unshare ignores SIGTERM. Its child is the init, which passes it on to dockerd.
+            _signal(_children(pid), signal.SIGTERM)
+            if not _wait(lambda: not self.pid, _STOP_SECONDS):
+                _signal(_children(pid), signal.SIGKILL)
+                _wait(lambda: not self.pid, _STOP_SECONDS)
+        (self.root / "engine.pid").unlink(missing_ok=True)
+        self.socket.unlink(missing_ok=True)
+
+    def erase(self) -> None:
+        shutil.rmtree(self.data)
+        (self.root / "engine.log").unlink(missing_ok=True)
+
+    def _spawn(self) -> None:
+        check_can_run_an_engine()
+        with (self.root / "engine.log").open("wb") as log_file:
+            process = subprocess.Popen(
+                self._command(),
+                stdin=subprocess.DEVNULL,
+                stdout=log_file,
+                stderr=log_file,
+                cwd="/",
+                env={**os.environ, "PATH": search_path()},
+                start_new_session=True,
+            )
+        (self.root / "engine.pid").write_text(str(process.pid))
+        threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
+        _wait(lambda: self.pid is not None, 1)  # its arguments show a moment after exec
+
+    def _command(self) -> list[str]:
+        # Version 2 cannot nest groups under the caller's, which holds processes.
+        cgroups_v2 = Path("/sys/fs/cgroup/cgroup.controllers").exists()
+        return [
+            *("unshare", "--mount", "--propagation=private", "--pid", "--fork", "--mount-proc"),
+            *(() if cgroups_v2 else ("--cgroup",)),
+            *("--kill-child", "tini", "--", "sh", str(Path(__file__).with_name("engine.sh"))),
+            f"--data-root={self.data}",
+            f"--host={self.url}",
+            "--group=root",
+            "--cgroup-parent=/glmctl-lab",
+            "--exec-opt=native.cgroupdriver=cgroupfs",
+            *("--bridge=none", "--iptables=false", "--ip6tables=false"),
+            *("--ip-forward=false", "--ip-masq=false"),
+        ]
+
+
+def _children(parent: int) -> list[int]:
+    found = []
+    for status in Path("/proc").glob("[0-9]*/status"):
+        with suppress(OSError):
+            if f"\nPPid:\t{parent}\n".encode() in status.read_bytes():
+                found.append(int(status.parent.name))
+    return found
+
+
+def _signal(pids: list[int], number: signal.Signals) -> None:
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def _wait(done: Callable[[], bool], seconds: float) -> bool:
+    deadline = time.monotonic() + seconds
+    while not done():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.1)
+    return True

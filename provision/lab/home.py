@@ -1,0 +1,84 @@
+"""What a lab is called, and where it keeps its files."""
+
+import fcntl
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.serialization import (
+    Encoding,
+    NoEncryption,
+    PrivateFormat,
+    PublicFormat,
+    load_ssh_private_key,
+)
+
+from provision.errors import BadInput, Problem
+
+LABEL = "glmctl.lab"  # on every container, volume and network; its value is the lab's name
+
+
+@dataclass(frozen=True)
+class Home:
+    """Labs in one `root` share a private engine and its images, and nothing else."""
+
+    root: Path
+    name: str
+
+    @classmethod
+    def from_environment(cls) -> "Home":
+        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        root = Path(os.environ.get("GLMCTL_LAB_DIR") or cache / "glmctl" / "lab")
+        name = os.environ.get("GLMCTL_LAB_NAME") or "glmctl-lab"
+        if not re.fullmatch(r"[a-z0-9][a-z0-9-]{1,48}", name):
+            fix = "Use 2 to 49 lower-case letters, digits and dashes."
+            raise BadInput(Problem(f"{name!r} cannot name a lab", fix, "GLMCTL_LAB_NAME"))
+        return cls(root.expanduser().resolve(), name)
+
+    @property
+    def folder(self) -> Path:
+        return self.root / "labs" / self.name
+
+    @property
+    def key(self) -> Path:
+        return self.folder / "id_ed25519"
+
+    @property
+    def known_hosts(self) -> Path:
+        return self.folder / "known_hosts"
+
+    @property
+    def selector(self) -> str:
+        return f"{LABEL}={self.name}"
+
+    @contextmanager
+    def lock(self) -> Iterator[None]:
+        """One command at a time starts the engine, builds its images or picks a subnet."""
+        try:
+            self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
+            file = (self.root / "lock").open("w")
+        except OSError as error:
+            cause = f"the lab cannot keep its files here: {error.strerror}"
+            fix = "Set GLMCTL_LAB_DIR to a folder that you can write to."
+            raise BadInput(Problem(cause, fix, str(self.root))) from error
+        with file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            yield
+
+    def public_key(self) -> str:
+        """The login key's public half. The key is made on first use."""
+        if not self.key.exists():
+            self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+            fresh = Ed25519PrivateKey.generate()
+            draft = self.key.with_suffix(".new")
+            draft.touch(mode=0o600)
+            draft.write_bytes(
+                fresh.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
+            )
+            draft.replace(self.key)
+        public = load_ssh_private_key(self.key.read_bytes(), None).public_key()
+        return public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()

@@ -1,0 +1,131 @@
+"""`lab up`: brings the lab to N running hosts, with the fewest changes."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from functools import partial
+from ipaddress import IPv4Network
+from pathlib import Path
+
+import docker
+
+from provision.errors import BadInput, Problem
+from provision.image.build import build_image, find_image
+from provision.lab.change import Change, carry_out, engine_errors
+from provision.lab.engine import PrivateEngine, answers, connect, lab_engine_url
+from provision.lab.home import Home
+from provision.lab.hosts import MOST_HOSTS, LabHost, admit, container_arguments, lab_hosts
+from provision.lab.images import BOOTSTRAPPED_BASE, base_image, bootstrap_base, host_recipe
+from provision.lab.inventory import check_writable, render_inventory
+from provision.lab.machine import check_can_run_an_engine
+from provision.lab.network import create_network, find_subnet, free_subnet
+
+
+@dataclass(frozen=True)
+class Lab:
+    hosts: tuple[LabHost, ...]
+    inventory: Path
+    engine_url: str
+    changes: tuple[str, ...]  # what was done, or in a dry run what would be
+
+
+@dataclass(frozen=True)
+class Ground:
+    """What hosts stand on: an engine with their image and network."""
+
+    engine_url: str
+    base: str
+    subnet: IPv4Network
+    changes: tuple[str, ...]
+
+    @property
+    def host_image(self) -> str:
+        return host_recipe(self.base).tag
+
+
+def lab_up(nodes: int, out: Path, dry_run: bool = False) -> Lab:
+    if not 1 <= nodes <= MOST_HOSTS:
+        cause = f"a lab cannot have {nodes} hosts"
+        raise BadInput(Problem(cause, f"Give --nodes a number from 1 to {MOST_HOSTS}."))
+    check_writable(out)
+    home = Home.from_environment()
+    with engine_errors(), ExitStack() as stack:
+        if not dry_run:
+            stack.enter_context(home.lock())
+        ground = prepare_ground(home, dry_run)
+        hosts = lab_hosts(home, ground.subnet, nodes)
+        client = _client(stack, ground.engine_url)
+        changes = carry_out(_plan_hosts(client, home, hosts, ground.host_image), dry_run)
+        if client and not dry_run:
+            admit(client, home, hosts)
+        text = render_inventory(home, hosts, ground.base, ground.engine_url)
+        changes += carry_out(_plan_inventory(out, text), dry_run)
+    return Lab(hosts, out, ground.engine_url, (*ground.changes, *changes))
+
+
+def prepare_ground(home: Home, dry_run: bool = False) -> Ground:
+    """The caller holds `home.lock()`."""
+    private = PrivateEngine(home.root)
+    url = lab_engine_url(private)
+    changes = []
+    if url == private.url and not answers(url):
+        check_can_run_an_engine()
+        changes += carry_out([Change("start a private Docker engine", private.start)], dry_run)
+    if not dry_run:
+        home.public_key()  # its folder tells `lab down` that there is something to remove
+    with ExitStack() as stack:
+        client = _client(stack, url)
+        engine = client.api if client else None
+        base = base_image(engine)
+        existing = find_subnet(engine, home) if engine else None
+        subnet = existing or free_subnet(engine)
+        changes += carry_out(_plan_images(engine, home, base), dry_run)
+        if not existing:
+            create = Change(
+                f"create network {home.name} ({subnet})",
+                lambda: engine and create_network(engine, home, subnet),
+            )
+            changes += carry_out([create], dry_run)
+    return Ground(url, base, subnet, tuple(changes))
+
+
+def _client(stack: ExitStack, url: str) -> docker.DockerClient | None:
+    """None only in a dry run, which does not start the engine."""
+    return stack.enter_context(closing(connect(url))) if answers(url) else None
+
+
+def _plan_images(engine: docker.APIClient | None, home: Home, base: str) -> Iterator[Change]:
+    recipe = host_recipe(base)
+    if engine is None:
+        yield Change(f"build images {base} and {recipe.tag}, unless cached", lambda: None)
+        return
+    if base == BOOTSTRAPPED_BASE and not find_image(engine, base):
+        yield Change(f"bootstrap image {base}", partial(bootstrap_base, engine, home.root))
+    if not find_image(engine, recipe.tag):
+        yield Change(f"build image {recipe.tag}", partial(build_image, engine, recipe, "the lab"))
+
+
+def _plan_hosts(
+    client: docker.DockerClient | None, home: Home, hosts: Sequence[LabHost], image: str
+) -> Iterator[Change]:
+    def create(host: LabHost) -> None:
+        assert client
+        client.containers.create(image, **container_arguments(home, host)).start()
+
+    found = client.containers.list(all=True, filters={"label": home.selector}) if client else []
+    existing = {str(container.name): container for container in found}
+    for host in hosts:
+        container = existing.pop(host.container, None)
+        if container is None:
+            yield Change(f"create host {host.name} ({host.address})", partial(create, host))
+        elif container.status != "running":
+            wake = container.unpause if container.status == "paused" else container.start
+            yield Change(f"start host {host.name} ({host.address})", wake)
+    for _, container in sorted(existing.items()):
+        name = container.attrs["Config"]["Hostname"]
+        yield Change(f"remove host {name}", partial(container.remove, v=True, force=True))
+
+
+def _plan_inventory(out: Path, text: str) -> Iterator[Change]:
+    if not out.exists() or out.read_bytes() != text.encode():
+        yield Change(f"write {out}", partial(out.write_bytes, text.encode()))

@@ -1,0 +1,31 @@
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import pytest
+from hypothesis import settings
+
+if TYPE_CHECKING:
+    from provision.lab.home import Home
+    from provision.lab.up import Ground
+    from tests.support.lab import Lab
+
+settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture(scope="session")
+def lab_ground() -> Iterator[tuple["Home", "Ground"]]:
+    """The lab's engine and images, for tests that need no host."""
+    from tests.support.lab import running_ground  # here, so that offline tests start quickly
+
+    with running_ground() as ground:
+        yield ground
+
+
+@pytest.fixture(scope="session")
+def lab(lab_ground: tuple["Home", "Ground"]) -> Iterator["Lab"]:
+    """Four hosts that all tests share: leave them as you found them."""
+    from tests.support.lab import running_lab
+
+    with running_lab(*lab_ground, count=4) as hosts:
+        yield hosts
