@@ -128,7 +128,9 @@ def _syntax_fault(error: MarkedYAMLError, text: str) -> Fault:
     line = text.split("\n")[number - 1]
     if re.match(r" *\t", line):
         return Fault(number, "this line is indented with a tab", "YAML takes only spaces there.")
-    if re.search(r"\w\[\d|\[[0-9a-fA-F]*:", line):
+    if line.startswith("```"):
+        fix = "Remove the ``` lines that came along from Markdown."
+    elif re.search(r"\w\[\d|\[[0-9a-fA-F]*:", line):
         fix = 'Put a host that has brackets in quotes: "gpu[01-08]".'
     elif "\uff1a" in line:
         fix = "Replace the full-width colon with `: `."

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import unicodedata
 from collections.abc import Mapping
 from fractions import Fraction
 from ipaddress import IPv4Network, ip_address
@@ -33,7 +34,7 @@ def _matching(pattern: str, what: str, fix: str) -> AfterValidator:
 
 def _one_of(*choices: str, aliases: Mapping[str, str] = {}) -> BeforeValidator:
     def choose(value: object) -> str:
-        word = str(value).strip().lower()
+        word = unicodedata.normalize("NFKC", str(value)).strip().lower()
         if word not in choices and word not in aliases:
             raise Refusal(f"unknown value {quoted(value)}", suggest(word, choices))
         return aliases.get(word, word)
