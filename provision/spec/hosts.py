@@ -26,7 +26,7 @@ _TARGET = re.compile(
         (?::(?P<port>[0-9]{{1,5}}))? )""",
     re.VERBOSE,
 )
-_SPAN = re.compile(r"([0-9]{1,9})(?:-([0-9]{1,9})(?:/([0-9]{1,9}))?)?")
+_SPAN = re.compile(r"([0-9]{1,8})(?:-([0-9]{1,8})(?:/([0-9]{1,8}))?)?")
 _RANGE = re.compile(r"\[([^\[\]]*)\]")
 _COMMA = re.compile(rf",(?![^\[\]]{{0,{MAX_PATTERN}}}\])")  # one outside brackets
 _FORMS = "Write a name or an IP address, a range such as gpu[01-08], or user@host:port."

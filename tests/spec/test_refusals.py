@@ -38,6 +38,7 @@ MISTAKES = [
     ("nodes: ['gpu01 slots=8']", "not a host"),
     ("nodes: ['a:0']", "not a port"),
     ("nodes: ['a[8-1]']", "not a range"),
+    ("nodes: ['a[0-999999999/999999998]']", "more than 10000 hosts"),
     ("nodes: ['a[01-100]']", "not a range"),
     ("nodes: [{host: gpu[01-08]}]", "in quotes"),
     ("nodes:\n- a[1-4]\n- A[3-6]", "A3 is already listed on line 2"),
