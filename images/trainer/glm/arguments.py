@@ -31,6 +31,10 @@ class Adam:
     eps: float
     weight_decay: float
 
+    def __post_init__(self) -> None:
+        if min(self.lr, self.eps, self.weight_decay, *self.betas) < 0 or max(self.betas) >= 1:
+            raise ValueError("optimizer.params must not be negative, and betas must be below 1")
+
 
 @dataclass(frozen=True)
 class Settings:

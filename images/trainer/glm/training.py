@@ -2,7 +2,7 @@
 
 import math
 import time
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import partial
 from statistics import fmean
 
@@ -90,10 +90,19 @@ def _step(engine: DeepSpeedEngine, world: World, batches: list[Batch], rate: flo
     total = torch.zeros((), device=world.device)
     for batch in batches:
         loss = engine(batch)
-        engine.backward(loss / mean_targets)
+        _backward(engine, loss / mean_targets)
         engine.step()
         total += loss.detach()
     return world.sum(total) / targets
+
+
+def _backward(engine: DeepSpeedEngine, loss: torch.Tensor) -> None:
+    if engine.fp16_enabled() and not engine.zero_optimization():
+        # Without ZeRO, DeepSpeed 0.20.3 divides gradients by the loss scale but never multiplies
+        # by it. Replacing the first gradient is also right on versions that do multiply.
+        scale = _loss_scale(engine) / engine.gradient_accumulation_steps()
+        loss.register_hook(lambda first: torch.full_like(first, scale))  # type: ignore[no-untyped-call]
+    engine.backward(loss)
 
 
 def _engine(settings: Settings, world: World) -> DeepSpeedEngine:
@@ -117,13 +126,15 @@ def _engine(settings: Settings, world: World) -> DeepSpeedEngine:
 
     matrices = [p for p in model.parameters() if p.ndim > 1]
     gains_and_biases = [p for p in model.parameters() if p.ndim == 1]
-    optimizer = torch.optim.AdamW(
-        [{"params": matrices}, {"params": gains_and_biases, "weight_decay": 0.0}],
-        **asdict(settings.adam),
-    )
+    optimizer = torch.optim.AdamW(matrices, **asdict(replace(settings.adam, lr=0)))
+    optimizer.add_param_group({"params": gains_and_biases, "weight_decay": 0.0})
     engine, *_ = deepspeed.initialize(
         model=model, optimizer=optimizer, config=settings.deepspeed_config
     )
+    if not engine.zero_optimization():
+        # In half precision DeepSpeed has just taken an empty step. The rate of 0 kept it from
+        # decaying the weights; this keeps it out of Adam's bias correction.
+        optimizer.state.clear()
     return engine
 
 
@@ -140,9 +151,10 @@ def _layer_runner(settings: Settings) -> RunLayer:
 
 def _layout(settings: Settings, engine: DeepSpeedEngine, world: World) -> checkpoint.Layout:
     stage = int(engine.zero_optimization_stage())
-    layout = asdict(settings.architecture) | {"precision": settings.precision, "ZeRO stage": stage}
-    # ZeRO cuts the optimizer's state into one piece a rank.
-    return layout | {"world size": world.size} if stage else layout
+    layout = {**asdict(settings.architecture), "precision": settings.precision, "ZeRO stage": stage}
+    if stage:
+        layout["world size"] = world.size  # ZeRO cuts the optimizer's state into a piece a rank
+    return layout
 
 
 def _loss_scale(engine: DeepSpeedEngine) -> float:

@@ -1,0 +1,33 @@
+"""One rank that runs many trainings in a row, since each start of DeepSpeed costs seconds.
+
+Reads {name: flags} from the file named first, and writes {name: output} to the second.
+"""
+
+import io
+import json
+import sys
+from contextlib import redirect_stdout
+from pathlib import Path
+
+from deepspeed.accelerator import get_accelerator
+
+from images.trainer.glm import TrainerError, arguments, data, distributed, training
+
+
+def output_of(flags: list[str], world: distributed.World) -> str:
+    settings = arguments.parse(flags)
+    with redirect_stdout(io.StringIO()) as output:
+        try:
+            training.train(settings, data.open_corpus(settings.train_data), world)
+        except TrainerError as error:
+            print(f"error: {error}")
+    return output.getvalue()
+
+
+if __name__ == "__main__":
+    # PyTorch can do fp16 on any CPU, slowly; DeepSpeed allows it only on those where it is fast.
+    get_accelerator().is_fp16_supported = lambda: True
+    plan, results = map(Path, sys.argv[1:])
+    with distributed.join(backend=None, local_rank=None) as world:
+        runs = json.loads(plan.read_text())
+        results.write_text(json.dumps({name: output_of(runs[name], world) for name in runs}))

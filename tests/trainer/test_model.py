@@ -1,0 +1,71 @@
+import math
+from dataclasses import replace
+
+import pytest
+import torch
+
+from images.trainer.glm.arguments import Architecture
+from images.trainer.glm.infilling import Sample, infill
+from images.trainer.glm.model import GLM, Batch, Dropout
+
+pytestmark = pytest.mark.trainer
+
+SHAPE = Architecture(
+    num_layers=2, hidden_size=32, num_attention_heads=4, max_position_embeddings=16, vocab_size=300
+)
+SAMPLE = infill(b"abcdefgh", [range(5, 7), range(1, 3)])
+LENGTH = len(SAMPLE.tokens)
+
+
+def build(dropout: float = 0) -> GLM:
+    model = GLM(SHAPE, dropout, dropout)
+    model.initialize(seed=1)
+    return model
+
+
+def batch_of(*samples: Sample) -> Batch:
+    return Batch.of(samples, range(len(samples)), torch.device("cpu"))
+
+
+def affected_by(model: GLM, field: str, index: int) -> list[int]:
+    """The places whose logits move when one input at one place does."""
+    values = list(getattr(SAMPLE, field))
+    values[index] += 1
+    before = model.logits(batch_of(SAMPLE))[0]
+    after = model.logits(batch_of(replace(SAMPLE, **{field: values})))[0]
+    return [place for place in range(LENGTH) if not torch.equal(before[place], after[place])]
+
+
+@pytest.mark.parametrize("field", ["tokens", "positions", "block_positions"])
+@pytest.mark.parametrize("dropout", [0, 0.001], ids=["fused", "explicit"])
+def test_part_a_reaches_everything_and_part_b_only_what_follows(field: str, dropout: float) -> None:
+    model = build(dropout)
+    for index in range(LENGTH):
+        first = 0 if index < SAMPLE.part_a_length else index
+        assert affected_by(model, field, index) == list(range(first, LENGTH))
+
+
+def test_each_sample_has_its_own_mask() -> None:
+    visible = batch_of(infill(b"abc", [range(1, 3)]), infill(b"abc", [range(2, 3)])).visible()
+    assert visible.sum(-1).tolist() == [[[2, 2, 3, 4, 5]], [[3, 3, 3, 4, 5]]]
+
+
+def test_fused_and_explicit_attention_agree() -> None:
+    batch = batch_of(SAMPLE)
+    torch.testing.assert_close(build(0.1).eval().logits(batch), build(0).logits(batch))
+
+
+def test_first_loss_is_that_of_a_guess_among_the_padded_vocabulary() -> None:
+    batch = batch_of(SAMPLE)
+    assert batch.target_count() == 6
+    assert build()(batch).item() / 6 == pytest.approx(math.log(300), abs=0.15)
+
+
+def test_dropout_follows_the_sample_and_the_site() -> None:
+    ones = torch.ones(2, 10_000)
+    both = Dropout(0.25, "here")(ones, [7, 8])
+    assert torch.equal(both[1:], Dropout(0.25, "here")(ones[1:], [8]))
+    assert not torch.equal(both[0], both[1])
+    assert not torch.equal(both, Dropout(0.25, "there")(ones, [7, 8]))
+    assert (both == 0).float().mean().item() == pytest.approx(0.25, abs=0.01)
+    assert both.mean().item() == pytest.approx(1, abs=0.02)

@@ -1,0 +1,255 @@
+"""Real DeepSpeed over loopback. Each rank has a working folder of its own, as on separate hosts."""
+
+import json
+import os
+import re
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+pytestmark = pytest.mark.trainer
+
+ROOT = Path(__file__).parents[2]
+ENVIRONMENT = {"DS_ACCELERATOR": "cpu", "GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+LOG_LINE = re.compile(
+    r"^ iteration ([ \d]{8})/[ \d]{8} \| elapsed time per iteration \(ms\): \d+\.\d \|"
+    r" learning rate \d\.\d{3}E[-+]\d\d \| lm loss (\d\.\d{6}E[-+]\d\d) \|"
+    r"(?: loss scale \d+\.\d \|)?$",
+    re.MULTILINE,
+)
+
+# Dropout keeps its default of 0.1, so every comparison covers it.
+TINY = (
+    "--num-layers 2 --hidden-size 32 --num-attention-heads 2 --seq-length 32 "
+    "--train-iters 8 --log-interval 1 --lr-decay-style cosine --warmup 0.25"
+)
+RECOMPUTE = "--checkpoint-activations"
+VARIANTS = {
+    "zero0": (0, ""),
+    "zero1": (1, ""),
+    "zero2": (2, ""),
+    "zero0-recompute": (0, RECOMPUTE),
+    "zero1-recompute": (1, f"{RECOMPUTE} --deepspeed-activation-checkpointing"),
+    "zero2-recompute": (2, f"{RECOMPUTE} --deepspeed-activation-checkpointing"),
+}
+
+Outputs = dict[str, str]
+
+
+def config_file(folder: Path, stage: int = 0, lr: float = 0.01, **extra: Any) -> Path:
+    # A large eps keeps Adam sensitive to the gradients' scale, which it would otherwise hide.
+    adam = {"lr": lr, "betas": [0.9, 0.95], "eps": 1e-3, "weight_decay": 0.1}
+    config = {
+        "train_batch_size": 8,
+        "gradient_clipping": 1.0,
+        "optimizer": {"type": "Adam", "params": adam},
+        "zero_optimization": {"stage": stage, "reduce_bucket_size": 100_000},
+    }
+    path = folder / f"config{len(list(folder.glob('config*')))}.json"
+    path.write_text(json.dumps(config | extra))
+    return path
+
+
+def tiny(folder: Path, flags: str = "", **config: Any) -> list[str]:
+    return [*TINY.split(), f"--deepspeed_config={config_file(folder, **config)}", *flags.split()]
+
+
+def losses(output: str) -> dict[int, float]:
+    found = {int(step): float(loss) for step, loss in LOG_LINE.findall(output)}
+    assert found, output
+    return found
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        port: int = server.getsockname()[1]
+        return port
+
+
+@contextmanager
+def running(argv: list[Any], cwd: Path, **variables: str) -> Iterator[subprocess.Popen[bytes]]:
+    env = os.environ | ENVIRONMENT | variables
+    with (cwd / "log").open("w") as log:
+        process = subprocess.Popen(
+            argv, cwd=cwd, env=env, stdout=log, stderr=log, start_new_session=True
+        )
+    try:
+        yield process
+    finally:
+        if process.poll() is None:
+            os.killpg(process.pid, signal.SIGKILL)
+            process.wait()
+
+
+def run_all(folder: Path, hosts: int, runs: dict[str, list[str]]) -> list[Outputs]:
+    """Do the runs in order, and return each host's outputs."""
+    (folder / "plan.json").write_text(json.dumps(runs))
+    argv = [sys.executable, Path(__file__).with_name("rank.py"), "../plan.json", "outputs.json"]
+    homes = [folder / f"host{rank}" for rank in range(hosts)]
+    variables = {
+        "MASTER_ADDR": "127.0.0.1",
+        "MASTER_PORT": str(free_port()),
+        "WORLD_SIZE": str(hosts),
+        "LOCAL_RANK": "0",
+        "PYTHONPATH": str(ROOT),
+        "PATH": "",  # no compiler and no ninja
+    }
+    with ExitStack() as stack:
+        ranks = []
+        for rank, home in enumerate(homes):
+            home.mkdir()
+            (home / "uneven.txt").write_text("text" * (rank + 1))
+            ranks.append(stack.enter_context(running(argv, home, RANK=str(rank), **variables)))
+        for process in ranks:
+            assert process.wait() == 0, "\n".join((home / "log").read_text() for home in homes)
+    return [json.loads((home / "outputs.json").read_text()) for home in homes]
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory: pytest.TempPathFactory) -> Path:
+    return tmp_path_factory.mktemp("two")
+
+
+@pytest.fixture(scope="module")
+def two_hosts(cluster: Path) -> list[Outputs]:
+    runs = {}
+    for name, (stage, flags) in VARIANTS.items():
+        config: dict[str, Any] = {"stage": stage, "gradient_accumulation_steps": 2}
+        runs[name] = tiny(cluster, f"{flags} --save {name} --save-interval 4", **config)
+        runs[f"{name} resumed"] = tiny(cluster, f"{flags} --load {name}/4", **config)
+
+    shared = cluster / "shared"
+    runs |= {
+        "first half": tiny(cluster, f"--save {shared} --train-iters 4 --lr-decay-iters 8", stage=2),
+        "second half": tiny(cluster, f"--save {shared} --load {shared}", stage=2),
+        "missing": tiny(cluster, "--load nowhere"),
+        "other stage": tiny(cluster, "--load zero2"),
+        "other model": tiny(cluster, "--load zero0 --num-layers 3"),
+        "uneven data": tiny(cluster, "--train-data uneven.txt"),
+        "uneven batch": tiny(cluster, train_batch_size=7),
+        "unwritable": tiny(cluster, "--save uneven.txt/checkpoints"),
+        "diverged": tiny(cluster, "--save diverged", lr=1e30),
+    }
+    for stage in (0, 2):
+        config = {"stage": stage, "gradient_accumulation_steps": 2}
+        runs[f"bf16 {stage}"] = tiny(cluster, bf16={"enabled": True}, **config)
+        config["fp16"] = {"loss_scale": 0, "initial_scale_power": 7}
+        runs[f"fp16 {stage}"] = tiny(cluster, f"--fp16 --save f{stage} --save-interval 4", **config)
+        runs[f"fp16 {stage} resumed"] = tiny(cluster, f"--fp16 --load f{stage}/4", **config)
+    return run_all(cluster, 2, runs)
+
+
+@pytest.fixture(scope="module")
+def two(two_hosts: list[Outputs]) -> Outputs:
+    return two_hosts[0]
+
+
+@pytest.fixture(scope="module")
+def one(tmp_path_factory: pytest.TempPathFactory, cluster: Path, two: Outputs) -> Outputs:
+    folder = tmp_path_factory.mktemp("one")
+    saved = cluster / "host0"
+    runs = {
+        "plain": tiny(folder),
+        "again": tiny(folder),
+        "other seed": tiny(folder, "--seed 1"),
+        "interval": tiny(folder, "--log-interval 4"),
+        "shrunk zero0": tiny(folder, f"--load {saved}/zero0/4"),
+        "shrunk zero2": tiny(folder, f"--load {saved}/zero2/4", stage=2),
+    }
+    return run_all(folder, 1, runs)[0]
+
+
+def after(step: int, output: str) -> dict[int, float]:
+    return {later: loss for later, loss in losses(output).items() if later > step}
+
+
+def test_a_seed_fixes_the_run(one: Outputs) -> None:
+    assert list(losses(one["plain"])) == list(range(1, 9))
+    assert losses(one["again"]) == losses(one["plain"])
+    assert losses(one["other seed"]) != pytest.approx(losses(one["plain"]), abs=1e-2)
+
+
+def test_a_log_line_holds_the_mean_of_its_interval(one: Outputs) -> None:
+    each = list(losses(one["plain"]).values())
+    assert losses(one["interval"]) == pytest.approx({4: sum(each[:4]) / 4, 8: sum(each[4:]) / 4})
+
+
+@pytest.mark.parametrize("variant", VARIANTS)
+def test_two_ranks_match_one(one: Outputs, two: Outputs, variant: str) -> None:
+    assert losses(two[variant]) == pytest.approx(losses(one["plain"]), abs=1e-4)
+
+
+@pytest.mark.parametrize("variant", [*VARIANTS, "fp16 0", "fp16 2"])
+def test_a_resumed_run_matches_an_unbroken_one(two: Outputs, variant: str) -> None:
+    assert losses(two[f"{variant} resumed"]) == pytest.approx(after(4, two[variant]), abs=1e-4)
+
+
+def test_resuming_from_the_tracker_on_shared_storage(two: Outputs, cluster: Path) -> None:
+    assert losses(two["second half"]) == pytest.approx(after(4, two["zero2"]), abs=1e-4)
+    assert (cluster / "shared/latest_checkpointed_iteration.txt").read_text() == "8"
+
+
+def test_without_zero_a_run_resumes_on_fewer_ranks(one: Outputs) -> None:
+    assert losses(one["shrunk zero0"]) == pytest.approx(after(4, one["plain"]), abs=1e-4)
+    assert "was saved with world size 2, not 1" in one["shrunk zero2"]
+
+
+@pytest.mark.usefixtures("two")
+def test_each_host_saves_its_own_shard(cluster: Path) -> None:
+    assert (cluster / "host0/zero2/latest_checkpointed_iteration.txt").read_text() == "8"
+    assert os.listdir(cluster / "host1/zero2/8") == ["zero_pp_rank_1_mp_rank_00_optim_states.pt"]
+
+
+def test_only_rank_zero_logs(two_hosts: list[Outputs]) -> None:
+    assert "iteration" not in two_hosts[1]["zero2"]
+
+
+@pytest.mark.parametrize("stage", [0, 2])
+def test_bf16_follows_fp32(two: Outputs, stage: int) -> None:
+    assert losses(two[f"bf16 {stage}"]) == pytest.approx(losses(two["zero2"]), abs=0.02)
+    assert "loss scale" not in two[f"bf16 {stage}"] + two["zero2"]
+
+
+@pytest.mark.parametrize("stage", [0, 2])
+def test_fp16_follows_fp32_and_logs_its_scale(two: Outputs, stage: int) -> None:
+    assert losses(two[f"fp16 {stage}"]) == pytest.approx(losses(two["zero2"]), abs=0.005)
+    assert two[f"fp16 {stage}"].count(" loss scale 128.0 |") == 8
+
+
+@pytest.mark.parametrize(
+    ("run", "problem"),
+    [
+        ("missing", "--load nowhere: no whole checkpoint"),
+        ("other stage", "--load zero2/8: was saved with ZeRO stage 2, not 0"),
+        ("other model", "--load zero0/8: was saved with num_layers 2, not 3"),
+        ("uneven data", "--train-data differs between hosts: 4 bytes on rank 0, 8 on rank 1"),
+        ("uneven batch", "--deepspeed_config: Check batch related parameters"),
+        ("unwritable", "--save uneven.txt/checkpoints: Not a directory"),
+        ("diverged", "the loss is nan at iteration"),
+    ],
+)
+def test_every_rank_stops_with_one_line(two_hosts: list[Outputs], run: str, problem: str) -> None:
+    for host in two_hosts:
+        assert host[run].splitlines()[-1].startswith(f"error: {problem}")
+
+
+def test_the_loss_falls_under_the_deepspeed_launcher(tmp_path: Path) -> None:
+    argv = [
+        Path(sys.executable).with_name("deepspeed"),
+        *("--hostfile=none", "--num_gpus=2", "--master_addr=127.0.0.1"),
+        f"--master_port={free_port()}",
+        ROOT / "images/trainer/pretrain_glm.py",
+        *tiny(tmp_path, "--block-lm --deepspeed --train-iters 30 --log-interval 3", stage=2),
+    ]
+    with running(argv, tmp_path) as launcher:
+        assert launcher.wait() == 0, (tmp_path / "log").read_text()
+    logged = losses((tmp_path / "log").read_text())
+    assert len(logged) == 10
+    assert logged[30] < 0.8 * logged[3]
