@@ -20,6 +20,7 @@ from typing import IO, Any
 
 import docker
 from docker.errors import APIError, DockerException, NotFound
+from docker.types import LogConfig
 
 from provision.errors import GlmctlError, Problem
 from provision.image.mirrors import Mirrors, redact
@@ -52,9 +53,13 @@ def build_image(engine: docker.APIClient, recipe: Recipe, where: str) -> None:
         raise _failure(f"building {recipe.tag} failed: {cause}", _CHECK_ENGINE, where) from error
 
 
+def inspect_image(engine: docker.APIClient, name: str) -> dict[str, Any]:
+    return dict(engine.inspect_image(name))  # type: ignore[no-untyped-call]
+
+
 def find_image(engine: docker.APIClient, name: str) -> dict[str, Any] | None:
     try:
-        return dict(engine.inspect_image(name))
+        return inspect_image(engine, name)
     except NotFound:
         return None
 
@@ -75,7 +80,7 @@ def _base(engine: docker.APIClient, name: str, where: str) -> dict[str, Any]:
             "that has it.",
             where,
         )
-    return dict(engine.inspect_image(name))
+    return inspect_image(engine, name)
 
 
 def _layer(
@@ -95,7 +100,7 @@ def _layer(
         user="0:0" if config.get("User") else None,
         host_config=engine.create_host_config(
             network_mode="host",
-            log_config={"type": "json-file"},  # the default may be unreadable
+            log_config=LogConfig(type="json-file"),  # the default may be unreadable
         ),
         use_config_proxy=False,  # it would end up in the image's environment
     )["Id"]
@@ -105,7 +110,7 @@ def _layer(
     finally:
         with suppress(DockerException, OSError):
             engine.remove_container(container, v=True, force=True)
-    return dict(engine.inspect_image(f"{CACHE_REPOSITORY}:{key}"))
+    return inspect_image(engine, f"{CACHE_REPOSITORY}:{key}")
 
 
 def _run_step(engine: docker.APIClient, container: str, step: Step, where: str) -> None:

@@ -8,7 +8,7 @@ from docker.context import ContextAPI
 from docker.errors import DockerException
 from docker.utils import kwargs_from_env
 
-_DEFAULT_URL = "unix:///var/run/docker.sock"
+DEFAULT_URL = "unix:///var/run/docker.sock"
 _PROBE_SECONDS = 3
 
 
@@ -19,9 +19,9 @@ def local_engine_url() -> str:
     try:
         context = ContextAPI.get_context(os.environ.get("DOCKER_CONTEXT"))
     except Exception:  # the SDK raises a bare Exception for a damaged context
-        return _DEFAULT_URL
+        return DEFAULT_URL
     if context is None or context.Name == "default" or not context.Host:
-        return _DEFAULT_URL
+        return DEFAULT_URL
     return str(context.Host).replace("http+unix://", "unix://")
 
 

@@ -9,7 +9,7 @@ from functools import partial
 import docker
 from docker.errors import APIError
 
-from provision.image.build import CACHE_REPOSITORY
+from provision.image.build import CACHE_REPOSITORY, inspect_image
 from provision.lab.change import Change, carry_out, engine_errors
 from provision.lab.engine import PrivateEngine, connect, machine_engine_url
 from provision.lab.home import LABEL, Home
@@ -55,7 +55,7 @@ def _plan(home: Home, purge: bool, dry_run: bool) -> Iterator[Change]:
     if (url := machine_engine_url()) and url != private.url:
         with closing(connect(url)) as client:
             yield from plan_removal(client.api, home)
-            if purge and not other_labs(client.api, home):
+            if purge and not _in_use(client.api, home, "The images stay"):
                 yield from _plan_purge(client.api)
     if private.data.exists():
         yield from _plan_private(private, home, purge, dry_run)
@@ -67,7 +67,7 @@ def _plan_private(
     private: PrivateEngine, home: Home, purge: bool, dry_run: bool
 ) -> Iterator[Change]:
     # After a reboot the hosts are still on the engine's disk, and only it can remove them.
-    if not private.pid and home.folder.exists():
+    if not private.pid and home.folder.exists() and private.may_start:
         if dry_run:
             yield Change("the hosts on the stopped private engine", lambda: None)
         else:
@@ -75,20 +75,25 @@ def _plan_private(
     if private.pid:
         with closing(connect(private.url)) as client:
             yield from plan_removal(client.api, home)
-            others = other_labs(client.api, home)
-        if others:
-            log.info("The private engine stays: %s still on it", ", ".join(sorted(others)))
-            return
+            if _in_use(client.api, home, "The private engine and its images stay"):
+                return
         yield Change("the private engine's process", private.stop)
     if purge:
         yield Change(f"cached images in {private.data}", private.erase)
+
+
+def _in_use(engine: docker.APIClient, home: Home, consequence: str) -> bool:
+    others = sorted(other_labs(engine, home))
+    if others:
+        log.warning("%s for another lab (GLMCTL_LAB_NAME=%s)", consequence, others[0])
+    return bool(others)
 
 
 def _plan_purge(engine: docker.APIClient) -> Iterator[Change]:
     """On a shared engine: the lab's images, and those that glmctl built on the lab's own base."""
 
     def layers(name: str) -> list[str]:
-        return list(engine.inspect_image(name)["RootFS"]["Layers"])
+        return list(inspect_image(engine, name)["RootFS"]["Layers"])
 
     def tags(*repositories: str) -> list[str]:
         names = [tag for image in engine.images() for tag in image["RepoTags"] or ()]

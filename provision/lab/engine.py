@@ -16,7 +16,7 @@ import docker
 
 from provision.errors import GlmctlError, Problem
 from provision.image.build import last_lines
-from provision.image.engine import local_engine, local_engine_url
+from provision.image.engine import DEFAULT_URL, local_engine, local_engine_url
 from provision.lab.machine import check_can_run_an_engine, search_path
 
 _LONGEST_SOCKET_PATH = 107
@@ -26,8 +26,8 @@ _STOP_SECONDS = 30
 
 def machine_engine_url() -> str | None:
     """An engine elsewhere is of no use: its bridge cannot be reached from here."""
-    url = local_engine_url()
-    return url if url.startswith("unix://") and answers(url) else None
+    candidates = dict.fromkeys([local_engine_url(), DEFAULT_URL])
+    return next((url for url in candidates if url.startswith("unix://") and answers(url)), None)
 
 
 def lab_engine_url(private: "PrivateEngine") -> str:
@@ -77,6 +77,11 @@ class PrivateEngine:
             return None
         return pid if os.fsencode(f"--data-root={self.data}") in arguments else None
 
+    @property
+    def may_start(self) -> bool:
+        """Not beside the machine's own engine: `--bridge=none` deletes its docker0."""
+        return not answers(DEFAULT_URL)
+
     def start(self) -> None:
         """Returns once it answers."""
         if not self.pid:
@@ -108,6 +113,9 @@ class PrivateEngine:
 
     def _spawn(self) -> None:
         check_can_run_an_engine()
+        if not self.may_start:
+            cause = "a private engine cannot start beside this machine's own"
+            raise GlmctlError(Problem(cause, "Run the command again, to use the machine's."))
         with (self.root / "engine.log").open("wb") as log_file:
             process = subprocess.Popen(
                 self._command(),

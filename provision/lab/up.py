@@ -81,11 +81,7 @@ def prepare_ground(home: Home, dry_run: bool = False) -> Ground:
         subnet = existing or free_subnet(engine)
         changes += carry_out(_plan_images(engine, home, base), dry_run)
         if not existing:
-            create = Change(
-                f"create network {home.name} ({subnet})",
-                lambda: engine and create_network(engine, home, subnet),
-            )
-            changes += carry_out([create], dry_run)
+            changes += carry_out(_plan_network(engine, home, subnet), dry_run)
     return Ground(url, base, subnet, tuple(changes))
 
 
@@ -103,6 +99,16 @@ def _plan_images(engine: docker.APIClient | None, home: Home, base: str) -> Iter
         yield Change(f"bootstrap image {base}", partial(bootstrap_base, engine, home.root))
     if not find_image(engine, recipe.tag):
         yield Change(f"build image {recipe.tag}", partial(build_image, engine, recipe, "the lab"))
+
+
+def _plan_network(
+    engine: docker.APIClient | None, home: Home, subnet: IPv4Network
+) -> Iterator[Change]:
+    def create() -> None:
+        assert engine
+        create_network(engine, home, subnet)
+
+    yield Change(f"create network {home.name} ({subnet})", create)
 
 
 def _plan_hosts(
