@@ -54,7 +54,7 @@ def build_image(engine: docker.APIClient, recipe: Recipe, where: str) -> None:
 
 
 def inspect_image(engine: docker.APIClient, name: str) -> dict[str, Any]:
-    return dict(engine.inspect_image(name))  # type: ignore[no-untyped-call]
+    return dict(engine.inspect_image(name))
 
 
 def find_image(engine: docker.APIClient, name: str) -> dict[str, Any] | None:

@@ -1,0 +1,16 @@
+"""Huawei Ascend NPUs, whose driver libraries come from the host."""
+
+from provision.accelerators.base import Accelerator
+
+
+class Ascend(Accelerator):
+    name = "ascend"
+    tool = "npu-smi"
+    chip_path = "/dev/davinci{}"
+    shared_devices = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
+    driver_mounts = (
+        "/usr/local/dcmi",
+        "/usr/local/Ascend/driver/lib64",
+        "/usr/local/Ascend/driver/version.info",
+        "/etc/ascend_install.info",
+    )

@@ -1,0 +1,14 @@
+"""No accelerator: ranks train on the CPU."""
+
+from types import MappingProxyType
+
+from provision.accelerators.base import Accelerator
+
+
+class Cpu(Accelerator):
+    name = "cpu"
+    tool = ""
+    chip_path = ""
+    env = MappingProxyType({"DS_ACCELERATOR": "cpu"})
+    globs = ()
+    tools = ()

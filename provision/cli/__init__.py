@@ -1,0 +1,47 @@
+"""Parse, call, print. Commands import their workflow when they run, so `--help` stays quick."""
+
+import os
+import sys
+
+import typer
+
+from provision.cli import execute, image, lab, render, runs, swarm
+from provision.cli.options import WithWords, root
+from provision.cli.output import show_problems
+from provision.errors import BadInput, GlmctlError
+
+INTERRUPTED = 130
+
+app = typer.Typer(
+    help="From hosts with only SSH and Docker to a multi-node training run.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+app.callback()(root)
+app.add_typer(lab.app, name="lab")
+app.add_typer(image.app, name="image")
+app.add_typer(swarm.app, name="swarm")
+app.command()(render.render)
+app.command()(runs.jobs)
+app.command(cls=WithWords)(runs.launch)
+app.command()(runs.runs)
+app.command()(runs.logs)
+app.command()(runs.stop)
+app.command("exec", cls=WithWords)(execute.execute)
+app.command()(execute.shell)
+
+
+def main() -> None:
+    try:
+        app(prog_name="glmctl")
+    except GlmctlError as error:
+        show_problems(error.problems, unchanged=isinstance(error, BadInput))
+        sys.exit(error.exit_code)
+    except SystemExit as leaving:
+        if leaving.code != INTERRUPTED:
+            raise
+        sys.stderr.flush()
+        os._exit(INTERRUPTED)  # without waiting for threads that are still talking to hosts

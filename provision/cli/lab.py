@@ -1,0 +1,58 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from provision.cli.options import Context, DryRun, Json, with_context
+from provision.cli.output import show_json, show_next
+
+app = typer.Typer(help="Practice hosts on this machine.", no_args_is_help=True)
+
+
+@app.command()
+@with_context
+def up(
+    context: Context,
+    nodes: Annotated[int, typer.Option(metavar="N", help="How many hosts.")] = 2,
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Their inventory; else as for -i.")
+    ] = None,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Make hosts with a real sshd and Docker engine each, and write their inventory."""
+    from provision.spec import find_inventory, fold_hosts
+    from provision.workflows.lab import lab_up
+
+    lab = lab_up(nodes, out or find_inventory(context.inventory_file), dry_run)
+    if as_json:
+        show_json(lab)
+    elif dry_run:
+        print("\n".join(lab.changes) or "Nothing to do.")
+    else:
+        print(
+            f"The lab is up: {fold_hosts(host.address for host in lab.hosts)}, in {lab.inventory}."
+        )
+    context.inventory_file = out or context.inventory_file
+    show_next(context.command("swarm up"), dry_run)
+
+
+@app.command()
+@with_context
+def down(
+    context: Context,
+    purge: Annotated[bool, typer.Option("--purge", help="Remove the cached images too.")] = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Remove the lab's hosts, network and shared folder."""
+    from provision.workflows.lab import lab_down
+
+    removed = lab_down(purge, dry_run)
+    if as_json:
+        show_json({"changes": removed, "dry_run": dry_run})
+    elif dry_run:
+        print("\n".join(f"remove {thing}" for thing in removed) or "Nothing to do.")
+    else:
+        print("The lab is down." if removed else "Nothing to do. The lab is down.")
+    show_next("glmctl lab up", dry_run)

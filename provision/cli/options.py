@@ -1,0 +1,126 @@
+"""The options that commands share."""
+
+import functools
+import inspect
+import shlex
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from provision.cli.output import start_progress, tell
+from provision.errors import BadInput, Problem
+
+if TYPE_CHECKING:
+    from provision.remote import UnknownKey
+    from provision.spec import Inventory
+
+InventoryFile = Annotated[
+    Path | None,
+    typer.Option(
+        "--inventory", "-i", metavar="FILE", help="Else $GLMCTL_INVENTORY, else ./glmctl.yaml."
+    ),
+]
+AcceptKeys = Annotated[
+    bool, typer.Option("--accept-host-keys", help="Accept unknown host keys; never changed ones.")
+]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show each remote command.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done.")]
+
+
+@dataclass
+class Context:
+    """What the shared options say, whether they stand before the command or after it."""
+
+    inventory_file: Path | None = None
+    accept_host_keys: bool = False
+    verbose: bool = False
+    words: Sequence[str] = ()  # after `--`
+
+    @functools.cached_property
+    def inventory(self) -> "Inventory":
+        from provision.spec import find_inventory, load_inventory
+
+        return load_inventory(find_inventory(self.inventory_file))
+
+    def command(self, words: str) -> str:
+        """As the user would type it, for the same inventory."""
+        chosen = f" -i {shlex.quote(str(self.inventory_file))}" if self.inventory_file else ""
+        return f"glmctl{chosen} {words}"
+
+    def trust(self, keys: Sequence["UnknownKey"]) -> bool:
+        if not (self.accept_host_keys or sys.stdin.isatty()):
+            return False
+        tell("Host keys that are not known yet:")
+        for key in keys:
+            tell(f"  {key.name}  {key.kind}  {key.fingerprint}")
+        return self.accept_host_keys or typer.confirm(f"Add them to {keys[0].file}?", err=True)
+
+
+def _shared(
+    ctx: typer.Context,
+    inventory: InventoryFile = None,
+    accept_host_keys: AcceptKeys = False,
+    verbose: Verbose = False,
+) -> Context:
+    context: Context = ctx.ensure_object(Context)
+    context.inventory_file = inventory or context.inventory_file
+    context.accept_host_keys |= accept_host_keys
+    context.verbose |= verbose
+    start_progress(context.verbose)
+    return context
+
+
+def with_context(command: Callable[..., None]) -> Callable[..., None]:
+    """Gives a command the shared options, which it receives as its first parameter."""
+    shared = inspect.signature(_shared).parameters
+    _, *own = inspect.signature(command).parameters.values()
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        command(_shared(**{name: arguments.pop(name) for name in shared}), **arguments)
+
+    parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *shared.values())]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"glmctl {version('glmctl')}")
+        raise typer.Exit
+
+
+@with_context
+def root(
+    context: Context,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+class WithWords(TyperCommand):
+    """Keeps what follows `--` apart, so that `launch -- smoke` is not `launch smoke`."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if "--" in args:
+            cut = args.index("--")
+            args, ctx.ensure_object(Context).words = args[:cut], args[cut + 1 :]
+        return super().parse_args(ctx, args)
+
+
+def pairs(option: str, texts: Sequence[str] | None) -> dict[str, str]:
+    for text in texts or ():
+        if "=" not in text:
+            raise BadInput(Problem(f"`{text}` has no value", f"Write {option} KEY=VALUE.", option))
+    return dict(text.split("=", 1) for text in texts or ())

@@ -1,0 +1,92 @@
+"""Results go to stdout, and everything else to stderr."""
+
+import dataclasses
+import json
+import logging
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import typer
+
+from provision.errors import Problem
+
+if TYPE_CHECKING:
+    from provision.workflows.outcome import Changes
+
+STATE_COLOURS = {
+    **dict.fromkeys(("ready", "succeeded"), "green"),
+    **dict.fromkeys(("running",), "cyan"),
+    **dict.fromkeys(("failed", "unreachable", "detached", "unwired", "absent"), "red"),
+}
+
+
+def tell(text: str) -> None:
+    print(text, file=sys.stderr, flush=True)
+
+
+def _label(word: str, colour: str) -> str:
+    coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
+    return typer.style(word, fg=colour, bold=True) if coloured else word
+
+
+class _Progress(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        is_warning = record.levelno >= logging.WARNING
+        tell(f"{_label('warning:', 'yellow')} " * is_warning + record.getMessage())
+
+
+def start_progress(verbose: bool) -> None:
+    logger = logging.getLogger("provision")
+    logger.handlers = [_Progress()]
+    logger.setLevel(logging.DEBUG if verbose else logging.INFO)
+
+
+def show_problems(problems: Iterable[Problem], unchanged: bool = False) -> None:
+    told = [f"{_label('error:', 'red')} {problem}" for problem in problems]
+    if unchanged and not any("Nothing was changed" in text for text in told):
+        told.append("Nothing was changed.")
+    for text in told:
+        tell(text)
+
+
+def show_json(value: object) -> None:
+    def plain(item: Any) -> object:
+        is_record = dataclasses.is_dataclass(item) and not isinstance(item, type)
+        return dataclasses.asdict(item) if is_record else str(item)
+
+    print(json.dumps(value, indent=2, default=plain))
+
+
+def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in rows:
+        cells = ("-" if cell is None else str(cell) for cell in row)
+        table.add_row(*(Text(cell, STATE_COLOURS.get(cell, "")) for cell in cells))
+    console = Console(width=None if sys.stdout.isatty() else 10_000)
+    for line in console.render_lines(table, pad=False):  # rich would pad every line with spaces
+        text = Text.assemble(*((segment.text, segment.style or "") for segment in line))
+        text.rstrip()
+        console.print(text)
+
+
+def show_changes(result: "Changes", as_json: bool, done: str, next_command: str) -> None:
+    if as_json:
+        show_json(result)
+    elif result.dry_run:
+        print("\n".join(result.summary) or "Nothing to do.")
+    elif not result.problems:
+        print(done if result.changes else f"Nothing to do. {done}")
+    show_problems(result.problems)
+    if result.problems:
+        raise typer.Exit(1)
+    show_next(next_command, result.dry_run)
+
+
+def show_next(command: str, dry_run: bool = False) -> None:
+    tell("Nothing was changed. Next: the same without --dry-run" if dry_run else f"Next: {command}")

@@ -1,0 +1,78 @@
+from typing import Annotated
+
+import typer
+
+from provision.cli.options import Context, DryRun, Json, with_context
+from provision.cli.output import show_changes, show_json, show_next, show_problems, show_table
+
+app = typer.Typer(help="From bare hosts to ready containers, and back.", no_args_is_help=True)
+
+Force = Annotated[bool, typer.Option("--force", help="Remove containers even under a live run.")]
+
+
+@app.command()
+@with_context
+def up(
+    context: Context, force: Force = False, dry_run: DryRun = False, as_json: Json = False
+) -> None:
+    """Bring the hosts to what the inventory says, with the fewest changes."""
+    from provision.workflows.swarm import swarm_up
+
+    inventory = context.inventory
+    result = swarm_up(inventory, dry_run=dry_run, force=force, trust=context.trust)
+    job = next(iter(inventory.jobs), "smoke" if inventory.image.trainer else "-- COMMAND")
+    done = f"The cluster {inventory.name} is ready: its first container reaches them all."
+    show_changes(result, as_json, done, context.command("launch") + f" {job}")
+
+
+@app.command()
+@with_context
+def status(context: Context, as_json: Json = False) -> None:
+    """Show each host's container. Exits 1 unless the cluster is ready."""
+    from provision.workflows.swarm import swarm_status
+
+    found = swarm_status(context.inventory, trust=context.trust)
+    if as_json:
+        show_json(found)
+    else:
+        show_table(
+            ("host", "container", "address", "slots", "role", "state", "run"),
+            (
+                (
+                    n.host,
+                    n.container,
+                    n.address,
+                    n.slots,
+                    n.role,
+                    n.state,
+                    n.run or n.spare * "spare" or None,
+                )
+                for n in found.nodes
+            ),
+        )
+        print(f"supervisor: {found.supervisor or 'not running'}")
+    show_problems(found.problems)
+    if not found.ready:
+        show_next(context.command("swarm up"))
+        raise typer.Exit(1)
+
+
+@app.command()
+@with_context
+def down(
+    context: Context,
+    force: Force = False,
+    purge: Annotated[
+        bool, typer.Option("--purge", help="Remove the volumes with records and checkpoints too.")
+    ] = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Remove what glmctl made. Images, data and checkpoints stay."""
+    from provision.workflows.swarm import swarm_down
+
+    inventory = context.inventory
+    result = swarm_down(inventory, dry_run=dry_run, force=force, purge=purge, trust=context.trust)
+    show_changes(
+        result, as_json, f"The cluster {inventory.name} is down.", context.command("swarm up")
+    )

@@ -1,0 +1,1 @@
+"""Observe, plan, apply: the swarm, its network, the containers, their trust and their files."""

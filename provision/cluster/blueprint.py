@@ -1,0 +1,146 @@
+"""The cluster as it should be: the inventory, with its blanks filled in from the facts."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from ipaddress import IPv4Network
+from itertools import islice
+
+from provision.accelerators import ACCELERATORS, Accelerator, Grant
+from provision.cluster import names
+from provision.cluster.facts import Facts, HostFacts
+from provision.cluster.names import Names
+from provision.cluster.system import System
+from provision.image.supply import Origin, Supply
+from provision.spec import Inventory, Node
+
+# Away from Docker's own pools, and from where most sites start numbering.
+POOLS = ("10.213.0.0/16", "172.29.0.0/16", "192.168.192.0/18", "100.119.0.0/16")
+
+
+@dataclass(frozen=True)
+class Member:
+    node: Node
+    container: str
+    address: str  # the host's
+    interface: str
+    slots: int
+    grant: Grant
+
+    @property
+    def name(self) -> str:
+        return self.node.name
+
+
+@dataclass(frozen=True)
+class Overlay:
+    name: str
+    subnet: IPv4Network
+    mtu: int  # of the hosts; Docker takes off what VXLAN needs
+    encrypted: bool
+
+    @property
+    def digest(self) -> str:
+        return digest([self.name, str(self.subnet), self.mtu, self.encrypted])
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    inventory: Inventory
+    members: tuple[Member, ...]
+    overlay: Overlay | None  # None on the hosts' own network
+    supply: Supply
+    origin: Origin
+    keys: Mapping[str, bytes] = field(repr=False)
+    records_host: str | None  # None where `storage` holds the records
+
+    @property
+    def image(self) -> str:
+        return self.supply.name
+
+    @property
+    def names(self) -> Names:
+        return Names(self.inventory.name)
+
+    @property
+    def ssh_port(self) -> int:
+        return 22 if self.overlay else self.inventory.network.ssh_port
+
+
+def digest(value: object) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def draw(
+    inventory: Inventory, facts: Facts, supply: Supply, origin: Origin, keys: Mapping[str, bytes]
+) -> Blueprint:
+    members = tuple(_member(inventory, node, facts.hosts[node.name]) for node in inventory.nodes)
+    # The records stay where they are when the hosts are put in another order.
+    keepers = [name for name, host in facts.hosts.items() if names.RECORDS in host.volumes]
+    return Blueprint(
+        inventory=inventory,
+        members=members,
+        overlay=_overlay(inventory, members, facts)
+        if inventory.network.mode == "overlay"
+        else None,
+        supply=supply,
+        keys=keys,
+        origin=origin,
+        records_host=None if inventory.storage else (keepers or [members[0].name])[0],
+    )
+
+
+def _member(inventory: Inventory, node: Node, host: HostFacts) -> Member:
+    vendor, system = ACCELERATORS[inventory.accelerator], host.system
+    address = cluster_address(node, system)
+    chips = chosen_chips(vendor, node, system)
+    grant = vendor.grant(system.hardware, chips)
+    extra = (
+        path for path in node.devices if isinstance(path, str) and vendor.chip_at(path) is None
+    )
+    return Member(
+        node=node,
+        container=inventory.container_name(node),
+        address=address,
+        interface=system.interfaces.get(address, ""),
+        slots=node.slots or len(chips) or 1,
+        grant=Grant(tuple(dict.fromkeys((*grant.devices, *extra))), grant.mounts, grant.request),
+    )
+
+
+def cluster_address(node: Node, system: System) -> str:
+    """The inventory's, else the one that SSH came in on, else the host's first."""
+    if node.address or system.ssh_address in system.interfaces:
+        return node.address or system.ssh_address
+    outward = (ip for ip, name in system.interfaces.items() if not name.startswith("docker"))
+    return next(outward, "")
+
+
+def chosen_chips(vendor: Accelerator, node: Node, system: System) -> list[int]:
+    named = (item if isinstance(item, int) else vendor.chip_at(item) for item in node.devices)
+    chips = [chip for chip in named if chip is not None]
+    return chips or vendor.chips(system.hardware)[: node.slots]
+
+
+def _overlay(inventory: Inventory, members: tuple[Member, ...], facts: Facts) -> Overlay:
+    spec = inventory.network
+    mtus = (facts.hosts[m.name].system.mtus.get(m.interface, 1500) for m in members)
+    subnet = spec.subnet or _free_subnet(facts, 2 * len(members) + 8)
+    return Overlay(spec.name, subnet, spec.mtu or min(mtus), spec.encrypted)
+
+
+def _free_subnet(facts: Facts, addresses: int) -> IPv4Network:
+    """The present one while it serves. A host takes two addresses, one for its container."""
+    taken = {network for host in facts.hosts.values() for network in host.system.networks}
+    present = [network.subnet for network in facts.swarm.networks] if facts.swarm else []
+    candidates = [*present, *_candidates(min(24, 32 - (addresses - 1).bit_length()))]
+    roomy = [subnet for subnet in candidates if subnet.num_addresses >= addresses]
+    # Where every one overlaps, the checks refuse the first.
+    return next((subnet for subnet in roomy if not any(map(subnet.overlaps, taken))), roomy[0])
+
+
+def _candidates(prefix: int) -> Iterator[IPv4Network]:
+    for pool in map(IPv4Network, POOLS):
+        if prefix >= pool.prefixlen:
+            yield from islice(pool.subnets(new_prefix=prefix), 16)

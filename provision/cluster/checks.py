@@ -1,0 +1,163 @@
+"""What would make `swarm up` fail or do harm, found before anything is changed."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from provision.accelerators import ACCELERATORS
+from provision.cluster.blueprint import Blueprint, Member, chosen_chips
+from provision.cluster.facts import Facts, HostFacts
+from provision.cluster.phases.image import lacks_image
+from provision.errors import Problem
+from provision.remote import merged
+
+OLDEST_ENGINE = (20, 10)
+WORKING_ROOM_BYTES = 64 << 20
+SWARM_PORTS = (2377, 7946)
+
+Findings = Iterator[tuple[str, str]]  # cause, fix
+Check = Callable[[Blueprint, Member, HostFacts], Findings]
+
+
+def check_hosts(want: Blueprint, facts: Facts) -> list[Problem]:
+    problems = _run(CHECKS, want, facts)
+    return merged([*_foreign_swarms(want, facts), *problems, *_shared_addresses(want)])
+
+
+def check_room(want: Blueprint, facts: Facts) -> list[Problem]:
+    return merged(_run([_disks], want, facts))
+
+
+def _run(checks: Sequence[Check], want: Blueprint, facts: Facts) -> Iterator[Problem]:
+    for check in checks:
+        for member in want.members:
+            for cause, fix in check(want, member, facts.hosts[member.name]):
+                yield Problem(cause, fix, member.name)
+
+
+def _foreign_swarms(want: Blueprint, facts: Facts) -> Iterator[Problem]:
+    for name, host in facts.hosts.items():
+        if host.membership.in_swarm and not facts.is_ours(name, want.inventory.name):
+            other = host.membership.cluster
+            cause = f"is in the cluster `{other}`" if other else "is in someone else's swarm"
+            fix = (
+                "Take it out of the inventory, or have that swarm's owner run `docker swarm leave`."
+            )
+            yield Problem(cause, fix, name)
+    if want.overlay and facts.swarm and f"network {want.overlay.name}" in facts.swarm.bystanders:
+        cause = f"the swarm has a network {want.overlay.name} that glmctl did not make"
+        yield Problem(cause, "Choose another `network.name`.", want.inventory.where("network"))
+
+
+def _shared_addresses(want: Blueprint) -> Iterator[Problem]:
+    counts = Counter(member.address for member in want.members if member.address)
+    for member in want.members:
+        if counts[member.address] > 1:
+            fix = "List each host once, and set `address` to one that the other hosts can reach."
+            yield Problem(f"share the address {member.address}", fix, member.name)
+
+
+def _engine(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+    version = tuple(map(int, re.findall(r"\d+", host.engine_version)[:2]))
+    if version and version < OLDEST_ENGINE:
+        yield f"Docker {host.engine_version} is too old", "Install Docker Engine 20.10 or newer."
+    if host.live_restore:
+        fix = "Remove it from /etc/docker/daemon.json, and reload the engine."
+        yield "the engine has `live-restore` on, which rules out a swarm", fix
+    for thing in host.taken_names:
+        fix = "Remove or rename it, or choose another `name` or `network.name` in the inventory."
+        yield f"has a {thing} that glmctl did not make", fix
+    image = want.origin.image
+    if image and image.architecture != host.architecture:
+        cause = f"is {host.architecture}, and the image is for {image.architecture}"
+        yield cause, "Use an image of the hosts' architecture."
+
+
+def _address(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+    if not host.system.mtus:
+        yield "has no `ip` command", "Install iproute2 there."
+    elif not member.interface:
+        has = ", ".join(host.system.interfaces) or "none"
+        cause = f"has no address {member.address}".rstrip() + f" (it has {has})"
+        yield cause, f"Set `address` to the one that other hosts reach it by ({member.node.where})."
+
+
+def _subnet(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+    for network in sorted(host.system.networks):
+        if want.overlay and network.overlaps(want.overlay.subnet):
+            where = want.inventory.where("network", "subnet")
+            cause = f"the subnet {want.overlay.subnet} overlaps the hosts' own {network}"
+            yield cause, f"Set `network.subnet` to a range that no host routes ({where})."
+            return
+
+
+def _ports(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+    held = [port for port in SWARM_PORTS if port in host.system.listening]
+    if held and not host.membership.in_swarm:
+        # Joining would succeed, every node would be Ready, and the overlay would be dead.
+        cause = f"is in no swarm, yet port {held[0]} is taken: an engine can keep it after leaving"
+        yield cause, "Run `sudo systemctl restart docker` there, or stop what holds the port."
+    ours = any(c.is_running and c.ssh_port == want.ssh_port for c in host.containers)
+    if not want.overlay and want.ssh_port in host.system.listening and not ours:
+        cause = f"port {want.ssh_port}, for the container's sshd, is taken"
+        yield cause, f"Set `network.ssh_port` to a free one ({want.inventory.where('network')})."
+
+
+def _paths(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+    inventory, missing = want.inventory, host.system.missing
+    for index, mount in enumerate(inventory.mounts):
+        if mount.source in missing:
+            where = inventory.where("mounts", index)
+            fix = f"Create or mount it there, or correct `mounts` ({where})."
+            yield f"the mount {mount.source} does not exist", fix
+    if inventory.storage in missing:
+        fix = f"Mount it there, or leave `storage` out ({inventory.where('storage')})."
+        yield f"the storage {inventory.storage} does not exist", fix
+    for path in member.node.devices:
+        if path in missing:
+            yield f"the device {path} does not exist", f"Correct `devices` ({member.node.where})."
+
+
+def _chips(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+    vendor, node = ACCELERATORS[want.inventory.accelerator], member.node
+    if not vendor.chip_path:
+        return
+    present, chosen = vendor.chips(host.system.hardware), chosen_chips(vendor, node, host.system)
+    look = f"Run `{vendor.tool}` there"
+    absent = [chip for chip in chosen if chip not in present]
+    if not present:
+        cause = f"has no {vendor.name} device such as {vendor.path_of(0)}"
+        yield cause, f"{look}, or correct `accelerator` ({want.inventory.where('accelerator')})."
+    elif absent:
+        if not any(vendor.path_of(chip) in host.system.missing for chip in absent):
+            paths = ", ".join(map(vendor.path_of, absent))
+            yield f"has no {paths}", f"{look}, or correct `devices` ({node.where})."
+    elif len(chosen) < member.slots:
+        gaps = [vendor.path_of(chip) for chip in range(member.slots) if chip not in present]
+        cause = f"has {len(chosen)} of {member.slots} devices"
+        cause += f"; missing: {', '.join(gaps)}" if gaps else ""
+        yield cause, f"{look}, or set `slots: {len(chosen)}` ({node.where})."
+
+
+def _disks(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+    image = want.origin.image
+    # Loading unpacks the archive to disk before it stores the layers.
+    incoming = 2 * image.size if image and lacks_image(want.origin, host) else 0
+    for path, free in host.system.free_bytes.items():
+        needed = WORKING_ROOM_BYTES + (incoming if path == host.docker_root else 0)
+        if free < needed:
+            cause = (
+                f"the disk under {path} is full: {free >> 20} MiB free, {needed >> 20} MiB needed"
+            )
+            yield cause, "Free some space there; `docker system df` shows what Docker holds."
+
+
+CHECKS: tuple[Check, ...] = (
+    _engine,
+    _address,
+    _subnet,
+    _ports,
+    _paths,
+    _chips,
+    _disks,
+)

@@ -1,0 +1,126 @@
+"""The cluster as it is. Nothing else is remembered between commands."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from ipaddress import IPv4Network
+
+from provision.cluster import names
+from provision.cluster.system import System
+from provision.image.identity import Image
+
+
+@dataclass(frozen=True)
+class Container:
+    id: str
+    name: str
+    digest: str
+    image_id: str
+    state: str
+    ssh_port: int
+    addresses: Mapping[str, str]  # by network
+    # The rest is what the container itself says, while it runs.
+    file_digests: Mapping[str, str] = field(default_factory=dict)
+    is_wired: bool = False
+    runs: tuple[str, ...] = ()
+
+    @property
+    def is_running(self) -> bool:
+        return self.state == "running"
+
+
+@dataclass(frozen=True)
+class Membership:
+    state: str
+    node_id: str
+    is_manager: bool
+    cluster: str | None  # the swarm's label, which only a manager with a leader can read
+    leaderless: bool
+
+    @property
+    def in_swarm(self) -> bool:
+        return self.state != "inactive"
+
+
+@dataclass(frozen=True)
+class HostFacts:
+    engine_version: str
+    architecture: str
+    live_restore: bool
+    docker_root: str
+    system: System
+    membership: Membership
+    containers: tuple[Container, ...]  # this cluster's; more than one after a host was renamed
+    volumes: Mapping[str, Mapping[str, str]]  # this cluster's, by purpose: their labels
+    taken_names: tuple[str, ...]  # objects with glmctl's names and without its label
+    has_gateway: bool
+    image: Image | None
+    pinned_image: Image | None
+
+    @property
+    def noted_node_id(self) -> str | None:
+        return self.volumes.get(names.MEMBERSHIP, {}).get(names.SWARM_NODE)
+
+    def container(self, name: str) -> Container | None:
+        return next((container for container in self.containers if container.name == name), None)
+
+
+@dataclass(frozen=True)
+class SwarmNode:
+    id: str
+    address: str
+    is_manager: bool
+    is_leader: bool
+    is_up: bool
+
+
+@dataclass(frozen=True)
+class Network:
+    id: str
+    name: str
+    digest: str
+    subnet: IPv4Network
+
+
+@dataclass(frozen=True)
+class Service:
+    digest: str
+    node_id: str | None  # where it runs, if it does
+
+
+@dataclass(frozen=True)
+class Swarm:
+    """This cluster's swarm, as one of its managers sees it."""
+
+    witness: str
+    nodes: Mapping[str, SwarmNode]
+    networks: tuple[Network, ...]
+    supervisor: Service | None
+    bystanders: tuple[str, ...]  # services, networks, secrets and configs that others made
+
+
+@dataclass(frozen=True)
+class Facts:
+    hosts: Mapping[str, HostFacts]  # the inventory's
+    departing: Mapping[str, HostFacts]  # in the cluster, and no longer in the inventory
+    swarm: Swarm | None
+    stored: Mapping[str, bytes]  # the state volume of one host: keys and roster
+
+    @cached_property
+    def everyone(self) -> dict[str, HostFacts]:
+        return {**self.hosts, **self.departing}
+
+    def swarm_node(self, host: str) -> SwarmNode | None:
+        node_id = self.everyone[host].membership.node_id
+        return self.swarm.nodes.get(node_id) if self.swarm else None
+
+    def is_ours(self, host: str, cluster: str) -> bool:
+        """Whether this host is in a swarm that glmctl made for this cluster."""
+        found = self.everyone[host]
+        membership = found.membership
+        noted = found.noted_node_id == membership.node_id
+        known = bool(self.swarm_node(host)) or membership.cluster == cluster
+        return membership.in_swarm and (noted or known)
+
+    def managers(self) -> list[str]:
+        return [host for host in self.everyone if (n := self.swarm_node(host)) and n.is_manager]

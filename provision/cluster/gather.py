@@ -1,0 +1,68 @@
+"""Connects to a cluster, locks it if asked, and gathers the facts of all its hosts."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from functools import partial
+
+from provision.cluster.facts import Facts, HostFacts
+from provision.cluster.lock import locked
+from provision.cluster.names import Names
+from provision.cluster.observe import observe_host, observe_swarm, read_stored
+from provision.cluster.roster import departing_nodes
+from provision.errors import BadInput, Problem
+from provision.remote import Fleet, Outcome, fan_out
+from provision.spec import Inventory, Node
+
+
+def gather(
+    inventory: Inventory,
+    fleet: Fleet,
+    *,
+    image: str | None = None,
+    locks: ExitStack | None = None,
+    need_all: bool = True,
+    patient: bool = True,
+) -> tuple[Facts, dict[str, list[Problem]]]:
+    """The facts, and why the hosts that are missing from them could not be observed."""
+
+    def look_at(nodes: Iterable[Node], need_all: bool) -> Outcome[HostFacts]:
+        connected = fleet.connect(nodes)
+        if locks and not (need_all and connected.failures):
+            locks.enter_context(locked(connected.values))
+        seen = fan_out(connected.values, lambda host: observe_host(host, inventory, image, patient))
+        seen.failures.update(connected.failures)
+        if need_all:
+            seen.or_raise(BadInput)
+        return seen
+
+    listed = look_at(inventory.nodes, need_all)
+    stored = _stored(fleet, listed.values)
+    departing = _departing(inventory, stored, listed.values)
+    unlisted = look_at(departing, need_all=False)
+    everyone = {**listed.values, **unlisted.values}
+    witnesses = [name for name, h in everyone.items() if h.membership.cluster == inventory.name]
+    views = fan_out(
+        {name: fleet[name] for name in witnesses[:1]},
+        lambda host: observe_swarm(host, Names(inventory.name)),
+    )
+    swarm = next(iter(views.or_raise(BadInput).values()), None)
+    facts = Facts(listed.values, unlisted.values, swarm, stored)
+    return facts, {**listed.failures, **unlisted.failures}
+
+
+def _stored(fleet: Fleet, hosts: Mapping[str, HostFacts]) -> dict[str, bytes]:
+    holders = [(name, container) for name, host in hosts.items() for container in host.containers]
+    for name, container in sorted(holders, key=lambda pair: not pair[1].is_wired):
+        read = fan_out({name: container}, partial(read_stored, fleet[name]))
+        if stored := read.or_raise(BadInput)[name]:
+            return stored
+    return {}
+
+
+def _departing(
+    inventory: Inventory, stored: Mapping[str, bytes], hosts: Mapping[str, HostFacts]
+) -> list[Node]:
+    # A host that the inventory now calls by another name has not left.
+    present = {container.name for host in hosts.values() for container in host.containers}
+    nodes = departing_nodes(inventory, stored)
+    return [node for node in nodes if inventory.container_name(node) not in present]

@@ -1,0 +1,57 @@
+"""Keeps two glmctls from changing one host at once.
+
+The lock lives as long as its SSH channel, so a killed glmctl frees it. One that falls silent,
+as when a laptop sleeps, frees it after two minutes.
+"""
+
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+
+from provision.errors import BadInput, Problem
+from provision.remote import Host, Process, fan_out
+
+WAIT_SECONDS = 10
+RENEW_SECONDS = 20
+# A folder, because every user may open one that another made in /tmp.
+_FOLDER = "/tmp/glmctl.lock"
+_SCRIPT = f"""umask 022; mkdir -p {_FOLDER} 2>/dev/null || lock=/tmp
+exec flock -w {WAIT_SECONDS} -E 75 "${{lock:-{_FOLDER}}}" sh -c '
+echo held; while [ -n "$(timeout 120 head -c 1)" ]; do :; done'"""
+
+
+@contextmanager
+def locked(hosts: Mapping[str, Host]) -> Iterator[None]:
+    first = min(hosts, default=None)
+    held: list[Process] = []
+    released = threading.Event()
+    try:
+        # One host decides a race; else each side could win half of them.
+        for names in ([first] if first else [], [name for name in hosts if name != first]):
+            outcome = fan_out({name: hosts[name] for name in names}, _take)
+            held += outcome.values.values()
+            outcome.or_raise(BadInput)
+        threading.Thread(target=_renew, args=(held, released), daemon=True).start()
+        yield
+    finally:
+        released.set()
+        for process in held:
+            process.close()
+
+
+def _renew(held: list[Process], released: threading.Event) -> None:
+    while not released.wait(RENEW_SECONDS):
+        for process in held:
+            with suppress(OSError):  # the work on that host fails too, and says why
+                process.sendall(b".")
+
+
+def _take(host: Host) -> Process:
+    process = host.start(_SCRIPT)
+    if process.receive():
+        return process
+    result = process.finish()
+    if result.code == 75:
+        cause = "another `swarm up` or `swarm down` is at work here, or the host is listed twice"
+        raise BadInput(Problem(cause, "Wait for it to end, and try again."))
+    raise BadInput(Problem(f"cannot be locked: {result.complaint}", "Install util-linux there."))

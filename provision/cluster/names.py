@@ -1,0 +1,52 @@
+"""What glmctl's objects are called. Clusters in use carry these names, so they never change."""
+
+from dataclasses import dataclass
+
+VERSION = 1  # of the labels and of the files in the state volume
+
+CLUSTER = "glmctl.cluster"
+FORMAT = "glmctl.version"
+DIGEST = "glmctl.digest"
+SSH_PORT = "glmctl.ssh-port"
+SWARM_NODE = "glmctl.swarm-node"
+MADE_GATEWAY = "glmctl.made-gateway"
+
+STATE_FOLDER = "/glmctl"
+SHARED_FOLDER = f"{STATE_FOLDER}/cluster"  # what is the same on every host: keys and roster
+RECORDS_FOLDER = "/var/lib/glmctl/records"
+CHECKPOINTS_FOLDER = "/var/lib/glmctl/checkpoints"
+NODE = ("/bin/sh", f"{STATE_FOLDER}/node.sh")
+
+
+@dataclass(frozen=True)
+class Names:
+    cluster: str
+
+    @property
+    def labels(self) -> dict[str, str]:
+        return {CLUSTER: self.cluster, FORMAT: str(VERSION)}
+
+    @property
+    def selector(self) -> str:
+        return f"{CLUSTER}={self.cluster}"
+
+    @property
+    def supervisor(self) -> str:
+        return f"glmctl-{self.cluster}-supervisor"
+
+    @property
+    def pinned_image(self) -> str:
+        # A service always tries a pull first. This address refuses at once, where being offline
+        # would cost 20 s.
+        return f"localhost:1/glmctl-{self.cluster}:current"
+
+    def volume(self, purpose: str) -> str:
+        return f"glmctl-{self.cluster}-{purpose}"
+
+
+# A worker cannot read its swarm's labels, so an empty volume notes the node id that glmctl made.
+MEMBERSHIP = "membership"
+STATE = "state"
+RECORDS = "records"
+CHECKPOINTS = "checkpoints"
+VOLUMES = (MEMBERSHIP, STATE, RECORDS, CHECKPOINTS)

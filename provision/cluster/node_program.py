@@ -1,0 +1,63 @@
+"""The program that runs on the cluster: packing it, and calling it."""
+
+import functools
+import io
+import json
+import re
+import zipfile
+from typing import Any
+
+from provision.assets import NODE_SOURCE
+from provision.cluster.names import NODE
+from provision.errors import GlmctlError, Problem
+from provision.remote import Host, Result, docker_command, engine_problem
+
+_DOCKER_COMPLAINT = (
+    r"Error( response from daemon)?: (No such container|[Cc]ontainer \w+ is )"
+    r"|Cannot connect to the Docker|failed to connect to the docker|sudo: |.*docker: not found"
+)
+
+
+@functools.cache
+def program_files() -> dict[str, bytes]:
+    """The same bytes on every machine, so that a colleague's `swarm up` finds nothing to do."""
+    packed = io.BytesIO()
+    with zipfile.ZipFile(packed, "w") as archive:
+        sources = {f"node/{path.name}": path.read_text() for path in NODE_SOURCE.glob("*.py")}
+        sources["__main__.py"] = "from node.main import main\n\nmain()\n"
+        for name, text in sorted(sources.items()):
+            entry = zipfile.ZipInfo(name)
+            entry.create_system = 3
+            archive.writestr(entry, text)
+    return {"node.pyz": packed.getvalue(), "node.sh": (NODE_SOURCE / "node.sh").read_bytes()}
+
+
+def node_command(container: str, *words: str, terminal: str | None = None) -> str:
+    options = ["-it", "-e", f"TERM={terminal}"] if terminal else ["-i"]
+    return docker_command(["exec", *options, container, *NODE, *words])
+
+
+def call_node(host: Host, container: str, *words: str, timeout: float = 60) -> dict[str, Any]:
+    result = host.run(node_command(container, *words), timeout=timeout)
+    if result.code:
+        raise GlmctlError(node_failure(container, result))
+    return dict(json.loads(result.stdout or "{}"))
+
+
+def is_unreached(result: Result) -> bool:
+    """Whether the docker command itself failed. Its exit code could as well be the user's."""
+    return result.code != 0 and bool(re.match(_DOCKER_COMPLAINT, result.stderr))
+
+
+def node_failure(container: str, result: Result) -> Problem:
+    if re.match(
+        r"Error.*(No such container|is not running|is paused|is restarting)", result.stderr
+    ):
+        return Problem("the cluster is not up here", "Run `glmctl swarm up`.")
+    if is_unreached(result):
+        return engine_problem(result)
+    said = result.complaint if result.stderr else result.stdout.decode(errors="replace").strip()
+    return Problem(
+        f"in its container: {said.removeprefix('glmctl: ') or result.complaint}",
+        f"Mend that and run `glmctl swarm up`; `docker logs {container}` there may say more.",
+    )

@@ -1,0 +1,201 @@
+"""Looks at the hosts, and changes nothing."""
+
+import io
+import logging
+import tarfile
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+from ipaddress import IPv4Network
+from typing import Any
+
+import docker
+from docker.errors import APIError
+
+from provision.accelerators import ACCELERATORS
+from provision.cluster import names
+from provision.cluster.facts import (
+    Container,
+    HostFacts,
+    Membership,
+    Network,
+    Service,
+    Swarm,
+    SwarmNode,
+)
+from provision.cluster.names import Names
+from provision.cluster.node_program import call_node
+from provision.cluster.system import Survey
+from provision.errors import BadInput, GlmctlError, Problem
+from provision.image.identity import look_for
+from provision.remote import Host
+from provision.spec import Inventory
+
+log = logging.getLogger(__name__)
+
+SETTLING_SECONDS = 45
+Json = Mapping[str, Any]
+
+
+def observe_host(host: Host, inventory: Inventory, image: str | None, patient: bool) -> HostFacts:
+    engine, ours = host.engine, Names(inventory.name)
+    info = _settled_info(host) if patient else engine.info()
+    storage = [inventory.storage] if inventory.storage else []
+    devices = [device for device in host.node.devices if isinstance(device, str)]
+    survey = Survey(
+        ACCELERATORS[inventory.accelerator],
+        paths=[*(mount.source for mount in inventory.mounts), *storage, *devices],
+        disks=[info["DockerRootDir"], *storage],
+    )
+    system = survey.read(host.run(survey.script).stdout.decode(errors="replace"))
+
+    containers = engine.containers(all=True)
+    volumes = engine.volumes(filters={"name": ours.volume("")})["Volumes"] or []
+    local_networks = engine.networks(filters={"scope": "local"})
+    wanted_volumes = {ours.volume(purpose): purpose for purpose in names.VOLUMES}
+    container_name = "/" + inventory.container_name(host.node)
+    return HostFacts(
+        engine_version=info["ServerVersion"],
+        architecture=engine.version()["Arch"],
+        live_restore=info.get("LiveRestoreEnabled", False),
+        docker_root=info["DockerRootDir"],
+        system=system,
+        membership=_membership(info["Swarm"]),
+        containers=tuple(_container(host, found) for found in containers if _is(ours, found)),
+        volumes={
+            wanted_volumes[volume["Name"]]: volume["Labels"]
+            for volume in volumes
+            if volume["Name"] in wanted_volumes and _is(ours, volume)
+        },
+        taken_names=(
+            *(
+                f"container {container_name[1:]}"
+                for c in containers
+                if container_name in c["Names"] and not _is(ours, c)
+            ),
+            *(
+                f"volume {v['Name']}"
+                for v in volumes
+                if v["Name"] in wanted_volumes and not _is(ours, v)
+            ),
+            *(
+                f"network {n['Name']}"
+                for n in local_networks
+                if n["Name"] == inventory.network.name and inventory.network.mode == "overlay"
+            ),
+        ),
+        has_gateway=any(network["Name"] == "docker_gwbridge" for network in local_networks),
+        image=look_for(engine, image) if image else None,
+        pinned_image=look_for(engine, ours.pinned_image),
+    )
+
+
+def _is(ours: Names, thing: Json) -> bool:
+    labels = thing.get("Labels") or {}
+    if labels.get(names.CLUSTER) != ours.cluster:
+        return False
+    if int(labels.get(names.FORMAT, names.VERSION)) > names.VERSION:
+        raise BadInput(Problem("a newer glmctl made this cluster", "Upgrade glmctl."))
+    return True
+
+
+def _settled_info(host: Host) -> Json:
+    """After a reboot, or a join that was cut off, an engine needs a while to know its swarm."""
+    deadline = time.monotonic() + SETTLING_SECONDS
+    info: Json = host.engine.info()
+    while time.monotonic() < deadline:
+        membership = _membership(info["Swarm"])
+        if membership.state != "pending" and not membership.leaderless:
+            break
+        log.debug("%s: waiting for its swarm to settle", host.name)
+        time.sleep(0.5)
+        info = host.engine.info()
+    return info
+
+
+def _membership(swarm: Json) -> Membership:
+    cluster = swarm.get("Cluster") or {}
+    return Membership(
+        state=swarm["LocalNodeState"],
+        node_id=swarm["NodeID"],
+        is_manager=swarm["ControlAvailable"],
+        cluster=(cluster.get("Spec", {}).get("Labels") or {}).get(names.CLUSTER),
+        leaderless=swarm["ControlAvailable"] and not cluster.get("ID"),
+    )
+
+
+def _container(host: Host, found: Json) -> Container:
+    networks = found["NetworkSettings"]["Networks"] or {}
+    container = Container(
+        id=found["Id"],
+        name=found["Names"][0].lstrip("/"),
+        digest=found["Labels"].get(names.DIGEST, ""),
+        image_id=found["ImageID"],
+        state=found["State"],
+        ssh_port=int(found["Labels"].get(names.SSH_PORT, 0)),
+        addresses={name: network["IPAddress"] for name, network in networks.items()},
+    )
+    if container.is_running:
+        with suppress(GlmctlError):  # its files are damaged, and will be written again
+            said = call_node(host, container.id, "inspect")
+            return replace(
+                container,
+                file_digests=said["digests"],
+                is_wired=said["wired"],
+                runs=tuple(said["runs"]),
+            )
+    return container
+
+
+def observe_swarm(host: Host, ours: Names) -> Swarm:
+    engine = host.engine
+    networks = [n for n in engine.networks(filters={"scope": "swarm"}) if not n["Ingress"]]
+    services = engine.services()
+    supervisors = [service for service in services if _is(ours, service["Spec"])]
+    others = {
+        "network": [network for network in networks if not _is(ours, network)],
+        "service": [service["Spec"] for service in services if service not in supervisors],
+        "secret": [secret["Spec"] for secret in engine.secrets()],
+        "config": [config["Spec"] for config in engine.configs()],
+    }
+    return Swarm(
+        witness=host.name,
+        nodes={node["ID"]: swarm_node(node) for node in engine.nodes()},
+        networks=tuple(_network(network) for network in networks if _is(ours, network)),
+        supervisor=_service(engine, supervisors[0]) if supervisors else None,
+        bystanders=tuple(f"{kind} {x['Name']}" for kind, found in others.items() for x in found),
+    )
+
+
+def swarm_node(node: Json) -> SwarmNode:
+    manager = node.get("ManagerStatus") or {}
+    return SwarmNode(
+        id=node["ID"],
+        address=manager.get("Addr", "").rpartition(":")[0] or node["Status"].get("Addr", ""),
+        is_manager=node["Spec"]["Role"] == "manager",
+        is_leader=manager.get("Leader", False),
+        is_up=node["Status"]["State"] == "ready",
+    )
+
+
+def _network(network: Json) -> Network:
+    subnet = IPv4Network((network["IPAM"]["Config"] or [{"Subnet": "0.0.0.0/32"}])[0]["Subnet"])
+    return Network(network["Id"], network["Name"], network["Labels"][names.DIGEST], subnet)
+
+
+def _service(engine: docker.APIClient, service: Json) -> Service:
+    tasks = engine.tasks(filters={"service": service["ID"], "desired-state": "running"})
+    running = (task["NodeID"] for task in tasks if task["Status"]["State"] == "running")
+    return Service(service["Spec"]["Labels"][names.DIGEST], next(running, None))
+
+
+def read_stored(host: Host, container: Container) -> dict[str, bytes]:
+    """The keys and the roster, read through a container that need not run."""
+    try:
+        chunks, _ = host.engine.get_archive(container.id, names.SHARED_FOLDER)
+    except APIError:
+        return {}
+    with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:
+        files = {member.name: archive.extractfile(member) for member in archive}
+        return {name: file.read() for name, file in files.items() if file}

@@ -1,0 +1,59 @@
+"""`swarm up` and `swarm down`, as lists of phases and what each waits for."""
+
+from provision.cluster.change import Phase
+from provision.cluster.phases import containers, image, network, supervisor, swarm, teardown
+
+MakeImage = Phase(image.plan_making)
+SendImage = Phase(image.plan_sending, after_all=(MakeImage,))
+CheckImage = Phase(image.plan_check, after_all=(MakeImage,), after_own=(SendImage,))
+_IMAGE = (MakeImage, CheckImage)
+PinImage = Phase(image.plan_pins, after_all=_IMAGE, after_own=(SendImage,))
+
+# What works is taken away only when its replacement is on the host.
+DropSupervisor = Phase(supervisor.plan_removal, after_all=(*_IMAGE, SendImage))
+DropContainers = Phase(containers.plan_removals, after_all=_IMAGE, after_own=(SendImage,))
+
+LeaveDeadSwarm = Phase(swarm.plan_stranded, after_own=(DropContainers,), one_at_a_time=True)
+FoundSwarm = Phase(swarm.plan_founding, after_all=(LeaveDeadSwarm,))
+_FOUNDED = (LeaveDeadSwarm, FoundSwarm)
+JoinWorkers = Phase(swarm.plan_workers, after_all=_FOUNDED)
+JoinManagers = Phase(swarm.plan_managers, after_all=_FOUNDED, one_at_a_time=True)
+_JOINED = (*_FOUNDED, JoinWorkers, JoinManagers)
+NoteMembers = Phase(swarm.plan_notes, after_own=_JOINED)
+SetRoles = Phase(swarm.plan_roles, after_all=(*_JOINED, DropSupervisor), one_at_a_time=True)
+RetireHosts = Phase(teardown.plan_departures, after_all=(*_JOINED, SetRoles))
+ForgetHosts = Phase(teardown.plan_forgetting, after_all=(*_JOINED, SetRoles, RetireHosts))
+_RESHAPED = (*_FOUNDED, SetRoles, RetireHosts, ForgetHosts)
+
+CreateNetwork = Phase(
+    network.plan_network, after_all=(*_RESHAPED, DropSupervisor, DropContainers), after_own=_JOINED
+)
+StartContainers = Phase(
+    containers.plan_containers,
+    after_all=(*_IMAGE, *_RESHAPED, CreateNetwork),
+    after_own=(*_JOINED, SendImage, DropContainers),
+)
+StartSupervisor = Phase(
+    supervisor.plan_supervisor,
+    after_all=(*_JOINED, *_RESHAPED, PinImage, DropSupervisor, CreateNetwork, StartContainers),
+)
+
+SYNC = (MakeImage, SendImage)
+UP = (
+    *(*SYNC, CheckImage, PinImage),
+    *(DropSupervisor, DropContainers),
+    *(*_JOINED, NoteMembers, SetRoles, RetireHosts, ForgetHosts),
+    *(CreateNetwork, StartContainers, StartSupervisor),
+)
+
+StopSupervisor = Phase(teardown.plan_supervisor)
+RemoveContainers = Phase(teardown.plan_containers)
+_EMPTIED = (StopSupervisor, RemoveContainers)
+RemoveNetworks = Phase(teardown.plan_networks, after_all=_EMPTIED)
+FollowersLeave = Phase(teardown.plan_followers, after_all=_EMPTIED)
+LeaderLeaves = Phase(teardown.plan_leader, after_all=(*_EMPTIED, FollowersLeave))
+RemoveTraces = Phase(
+    teardown.plan_traces, after_all=_EMPTIED, after_own=(FollowersLeave, LeaderLeaves)
+)
+
+DOWN = (*_EMPTIED, RemoveNetworks, FollowersLeave, LeaderLeaves, RemoveTraces)

@@ -1,0 +1,78 @@
+"""The request that creates a host's training container."""
+
+from typing import Any
+
+from provision.cluster import names
+from provision.cluster.blueprint import Blueprint, Member, digest
+
+Json = dict[str, Any]
+
+
+def volume_mount(want: Blueprint, purpose: str, target: str) -> Json:
+    return {
+        "Type": "volume",
+        "Source": want.names.volume(purpose),
+        "Target": target,
+        "VolumeOptions": {"Labels": want.names.labels, "NoCopy": True},
+    }
+
+
+def _bind(source: str, target: str, read_only: bool = False) -> Json:
+    return {"Type": "bind", "Source": source, "Target": target, "ReadOnly": read_only}
+
+
+def records_mount(want: Blueprint) -> Json:
+    if storage := want.inventory.storage:
+        return _bind(storage, storage)
+    return volume_mount(want, names.RECORDS, names.RECORDS_FOLDER)
+
+
+def _mounts(want: Blueprint, member: Member) -> list[Json]:
+    mounts = [volume_mount(want, names.STATE, names.STATE_FOLDER)]
+    mounts += [_bind(path, path, read_only=True) for path in member.grant.mounts]
+    mounts += [
+        _bind(mount.source, mount.target, mount.read_only) for mount in want.inventory.mounts
+    ]
+    if want.records_host in (None, member.name):
+        mounts.append(records_mount(want))
+    if not want.inventory.storage:
+        mounts.append(volume_mount(want, names.CHECKPOINTS, names.CHECKPOINTS_FOLDER))
+    return list({mount["Target"]: mount for mount in mounts}.values())
+
+
+def container_request(want: Blueprint, member: Member) -> Json:
+    """All of it but the image, whose identity is compared apart."""
+    spec, grant = want.inventory.container, member.grant
+    host_config = {
+        "Init": True,
+        "NetworkMode": want.overlay.name if want.overlay else "host",
+        "RestartPolicy": {"Name": "unless-stopped"},
+        "ShmSize": spec.shm,
+        "Ulimits": [{"Name": "memlock", "Soft": spec.memlock, "Hard": spec.memlock}],
+        "Privileged": spec.privileged,
+        "PidMode": "host" if spec.host_pid else "",
+        "Mounts": _mounts(want, member),
+        "Devices": [
+            {"PathOnHost": path, "PathInContainer": path, "CgroupPermissions": "rwm"}
+            for path in grant.devices
+        ],
+        "DeviceRequests": [
+            {
+                "Driver": request.driver,
+                "DeviceIDs": list(request.ids),
+                "Capabilities": [list(request.capabilities)] if request.capabilities else None,
+            }
+            for request in filter(None, [grant.request])
+        ],
+    }
+    request = {
+        "Hostname": member.container,
+        "User": "0:0",
+        "Entrypoint": [*names.NODE, "boot"],
+        "Healthcheck": {"Test": ["NONE"]},
+        "StopSignal": "SIGTERM",
+        "HostConfig": host_config,
+    }
+    fingerprint = digest([request, want.overlay and want.overlay.digest, want.ssh_port])
+    own = {names.DIGEST: fingerprint, names.SSH_PORT: str(want.ssh_port)}
+    return request | {"Labels": want.names.labels | own}

@@ -1,0 +1,130 @@
+"""One training container on each host."""
+
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from docker.errors import APIError, NotFound
+
+from provision.cluster import names
+from provision.cluster.blueprint import Blueprint, Member
+from provision.cluster.change import Change, retried
+from provision.cluster.facts import Container, Facts
+from provision.cluster.node_program import call_node
+from provision.cluster.phases.container_request import Json, container_request
+from provision.cluster.phases.files import WriteFiles, files_by_host, holds
+from provision.cluster.phases.image import lacks_image
+from provision.cluster.phases.network import needs_overlay
+from provision.errors import GlmctlError
+from provision.image.identity import look_for
+from provision.remote import Fleet
+
+ATTACH_SECONDS = 70  # a failed attach takes 20 s, and a rebooted manager may need two
+
+
+@dataclass(frozen=True)
+class RemoveContainer(Change):
+    container: Container
+
+    def __str__(self) -> str:
+        return "remove the container"
+
+    def apply(self, fleet: Fleet) -> None:
+        if self.container.is_running and "links.json" in self.container.file_digests:
+            with suppress(GlmctlError):
+                call_node(fleet[self.host], self.container.id, "unlink")
+
+        def remove() -> None:
+            with suppress(NotFound):
+                self.engine(fleet).remove_container(self.container.id, force=True)
+
+        retried(remove, 30)  # a removal that was cut off may still be under way
+
+
+@dataclass(frozen=True)
+class CreateContainer(Change):
+    name: str
+    image: str
+    request: Json = field(repr=False)
+
+    def __str__(self) -> str:
+        return "create the container"
+
+    def apply(self, fleet: Fleet) -> None:
+        engine = self.engine(fleet)
+        image = look_for(engine, self.image)
+        # So that a run can record what it ran on, whatever the name comes to mean.
+        identity = f"GLMCTL_IMAGE={self.image} {image.fingerprint if image else ''}"
+        request: Json = self.request | {"Image": self.image, "Env": [identity]}
+        try:
+            engine.create_container_from_config(request, self.name)
+        except APIError as error:
+            # A glmctl that was killed may have had this very request on its way.
+            twin = error.status_code == 409 and retried(
+                lambda: engine.inspect_container(self.name), 5
+            )
+            if not twin or not request["Labels"].items() <= twin["Config"]["Labels"].items():
+                raise
+
+
+@dataclass(frozen=True)
+class StartContainer(Change):
+    name: str
+    state: str
+
+    def __str__(self) -> str:
+        return "start the container"
+
+    def apply(self, fleet: Fleet) -> None:
+        engine, deadline = self.engine(fleet), time.monotonic() + ATTACH_SECONDS
+        if self.state == "paused":
+            engine.unpause(self.name)
+            return
+        while True:
+            try:
+                (engine.restart if self.state == "restarting" else engine.start)(self.name)
+            except APIError as error:
+                if "network" not in str(error.explanation) or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.5)
+            else:
+                return
+
+
+def current_container(want: Blueprint, facts: Facts, member: Member) -> Container | None:
+    """The host's container, unless it has to be replaced."""
+    host = facts.hosts[member.name]
+    container = host.container(member.container)
+    if container is None or container.state in ("dead", "removing"):
+        return None
+    if lacks_image(want.origin, host) or (host.image and host.image.id != container.image_id):
+        return None
+    if want.overlay:
+        cut_off = needs_overlay(want, facts) or not facts.swarm_node(member.name)
+        if cut_off or want.overlay.name not in container.addresses:
+            return None
+    wanted = container_request(want, member)["Labels"][names.DIGEST]
+    return container if container.digest == wanted else None
+
+
+def plan_removals(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    for member in want.members:
+        current = current_container(want, facts, member)
+        for container in facts.hosts[member.name].containers:
+            if container is not current:
+                yield RemoveContainer(member.name, container)
+
+
+def plan_containers(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    files = files_by_host(want)
+    for member in want.members:
+        host, name = member.name, member.container
+        container = current_container(want, facts, member)
+        if container is None:
+            yield CreateContainer(host, name, want.image, container_request(want, member))
+        if container is None or not container.is_running:
+            yield WriteFiles(host, name, files[host], reload=False)
+            yield StartContainer(host, name, container.state if container else "created")
+        elif not holds(container, files[host]):
+            yield WriteFiles(host, name, files[host], reload=True)

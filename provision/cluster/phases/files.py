@@ -1,0 +1,94 @@
+"""What each state volume holds: the node program, keys, roster, launch files and settings."""
+
+import hashlib
+import io
+import json
+import tarfile
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from ipaddress import IPv4Network
+
+from provision.cluster import names, roster
+from provision.cluster.blueprint import Blueprint
+from provision.cluster.change import Change
+from provision.cluster.facts import Container
+from provision.cluster.node_program import call_node, program_files
+from provision.jobs import host_env, launch_files_for
+from provision.remote import Fleet
+
+Files = Mapping[str, bytes]
+
+# Found by address in each container; "=" asks NCCL for that name and not a prefix.
+INTERFACE_ENV = {"GLOO_SOCKET_IFNAME": "{}", "NCCL_SOCKET_IFNAME": "={}"}
+
+
+@dataclass(frozen=True)
+class WriteFiles(Change):
+    container: str
+    files: Files = field(repr=False)
+    reload: bool
+
+    def __str__(self) -> str:
+        return "write the keys, hostfile.txt and .deepspeed_env"
+
+    def apply(self, fleet: Fleet) -> None:
+        self.engine(fleet).put_archive(self.container, names.STATE_FOLDER, _packed(self.files))
+        if self.reload:
+            call_node(fleet[self.host], self.container, "configure")
+
+
+def _packed(files: Files) -> bytes:
+    packed = io.BytesIO()
+    with tarfile.open(fileobj=packed, mode="w") as archive:
+        for name, content in files.items():
+            entry = tarfile.TarInfo(name)
+            entry.size, entry.mode = len(content), 0o600 if name.endswith("_key") else 0o644
+            archive.addfile(entry, io.BytesIO(content))
+    return packed.getvalue()
+
+
+def holds(container: Container, files: Files) -> bool:
+    return container.is_wired and all(
+        container.file_digests.get(name) == hashlib.sha256(content).hexdigest()
+        for name, content in files.items()
+    )
+
+
+def files_by_host(want: Blueprint) -> dict[str, Files]:
+    inventory, overlay = want.inventory, want.overlay
+    common = {**program_files(), **want.keys, roster.FILE: roster.render_roster(want)}
+    settings = {
+        "version": names.VERSION,
+        "workdir": inventory.container.workdir,
+        "activate": inventory.container.activate,
+        "launch_files": launch_files_for(inventory, {m.name: m.slots for m in want.members}),
+        "interface_env": INTERFACE_ENV,
+        "subnet": str(overlay.subnet) if overlay else None,
+        "ssh_port": want.ssh_port,
+        "ssh_aliases": _patterns(overlay.subnet) if overlay else [m.address for m in want.members],
+    }
+    files: dict[str, Files] = {}
+    for member in want.members:
+        own = {
+            "env": host_env(inventory, member.node),
+            "address": None if overlay else member.address,
+            "interface": None if overlay else member.interface,
+            "records": _records_folder(want, member.name),
+        }
+        files[member.name] = {**common, "host.json": json.dumps(settings | own).encode()}
+    return files
+
+
+def _records_folder(want: Blueprint, host: str) -> str | None:
+    if want.inventory.storage:
+        return f"{want.inventory.storage}/{want.inventory.name}"
+    return names.RECORDS_FOLDER if host == want.records_host else None
+
+
+def _patterns(subnet: IPv4Network) -> list[str]:
+    """ssh_config's spelling of the overlay, for scripts that dial addresses."""
+    if subnet.prefixlen > 24:
+        return ["localhost", *map(str, subnet.hosts())]
+    kept = subnet.prefixlen // 8 + bool(subnet.prefixlen % 8)
+    blocks = (str(block).split(".")[:kept] for block in subnet.subnets(new_prefix=8 * kept))
+    return ["localhost", *(".".join(block) + ".*" for block in blocks)]

@@ -1,0 +1,103 @@
+"""The image, on every host."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from provision.cluster.blueprint import Blueprint
+from provision.cluster.change import Change
+from provision.cluster.facts import Facts, HostFacts
+from provision.errors import GlmctlError, Problem
+from provision.image.supply import Origin
+from provision.remote import Fleet, docker_command, engine_said
+
+_NEEDS = """PATH=$PATH:/usr/sbin:/sbin
+for tool in sshd ssh; do command -v $tool >/dev/null || echo $tool; done
+for python in /usr/bin/python3 python3 python; do
+  $python -c 'import ctypes, sys; assert sys.version_info >= (3, 6)' 2>/dev/null && exit
+done; echo Python 3.6"""
+
+
+@dataclass(frozen=True)
+class MakeImage(Change):
+    want: Blueprint = field(repr=False)
+
+    def __str__(self) -> str:
+        return f"{self.want.origin.way} the image {self.want.image}"
+
+    def apply(self, fleet: Fleet) -> None:
+        self.want.supply.make(self.want.origin)
+
+
+@dataclass(frozen=True)
+class SendImage(Change):
+    want: Blueprint = field(repr=False)
+
+    def __str__(self) -> str:
+        return f"receive the image {self.want.image} from {self.want.origin.place}"
+
+    def apply(self, fleet: Fleet) -> None:
+        self.want.supply.send(self.want.origin, fleet[self.host])
+
+
+@dataclass(frozen=True)
+class CheckImage(Change):
+    image: str
+
+    def __str__(self) -> str:
+        return "check that the image has sshd and Python"
+
+    def apply(self, fleet: Fleet) -> None:
+        options = ["--rm", "--pull=never", "--network=none", "--user=0", "--entrypoint=/bin/sh"]
+        result = fleet[self.host].run(docker_command(["run", *options, self.image, "-c", _NEEDS]))
+        if result.code:
+            raise GlmctlError(engine_said(result.complaint))
+        if lacking := result.stdout.decode().splitlines():
+            cause = f"the image {self.image} has no {', '.join(lacking)}"
+            fix = f'Write `image: {{base: "{self.image}"}}`, and glmctl adds what it lacks.'
+            raise GlmctlError(Problem(cause, fix))
+
+
+@dataclass(frozen=True)
+class PinImage(Change):
+    image: str
+    pin: str
+
+    def __str__(self) -> str:
+        return "tag the image for the supervisor"
+
+    def apply(self, fleet: Fleet) -> None:
+        repository, _, tag = self.pin.rpartition(":")
+        self.engine(fleet).tag(self.image, repository, tag, force=True)
+
+
+def lacks_image(origin: Origin, host: HostFacts) -> bool:
+    return not (origin.image and host.image and host.image.fingerprint == origin.image.fingerprint)
+
+
+def is_pinned(origin: Origin, host: HostFacts) -> bool:
+    held, pinned = host.image, host.pinned_image
+    return not lacks_image(origin, host) and bool(held and pinned and held.id == pinned.id)
+
+
+def plan_making(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    if want.origin.way != "copy":
+        yield MakeImage(want.origin.place, want)
+
+
+def plan_sending(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    for name, host in facts.hosts.items():
+        if lacks_image(want.origin, host) and name != want.origin.place:
+            yield SendImage(name, want)
+
+
+def plan_check(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    """An image that glmctl did not build is tried once, before any container gives way to it."""
+    proven = any(is_pinned(want.origin, host) for host in facts.hosts.values())
+    if not want.inventory.image.is_built and not proven:
+        yield CheckImage(want.members[0].name, want.image)
+
+
+def plan_pins(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    for name, host in facts.hosts.items():
+        if not is_pinned(want.origin, host):
+            yield PinImage(name, want.image, want.names.pinned_image)

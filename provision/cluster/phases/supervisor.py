@@ -1,0 +1,117 @@
+"""The supervisor: a one-replica service, which Swarm keeps alive."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from docker.errors import NotFound
+from docker.types import ContainerSpec, EndpointSpec, Healthcheck, RestartPolicy, TaskTemplate
+
+from provision.cluster import names
+from provision.cluster.blueprint import Blueprint, digest
+from provision.cluster.change import Change, retried, wait_until
+from provision.cluster.facts import Facts
+from provision.cluster.node_program import program_files
+from provision.cluster.phases.container_request import records_mount, volume_mount
+from provision.cluster.phases.network import needs_overlay
+from provision.cluster.phases.swarm import chosen_managers, node_id
+from provision.errors import GlmctlError, Problem
+from provision.image.identity import look_for
+from provision.remote import Fleet, naming
+
+SECOND = 10**9
+PATIENCE_SECONDS = 90
+
+
+@dataclass(frozen=True)
+class RemoveSupervisor(Change):
+    name: str
+
+    def __str__(self) -> str:
+        return "remove the supervisor"
+
+    def apply(self, fleet: Fleet) -> None:
+        with suppress(NotFound):
+            self.engine(fleet).remove_service(self.name)
+
+
+@dataclass(frozen=True)
+class CreateSupervisor(Change):
+    want: Blueprint = field(repr=False)
+
+    def __str__(self) -> str:
+        return "start the supervisor"
+
+    def apply(self, fleet: Fleet) -> None:
+        want, engine = self.want, self.engine(fleet)
+        pinned_to = node_id(fleet[want.records_host].engine) if want.records_host else None
+        image = look_for(engine, want.image)
+        state = volume_mount(want, names.STATE, names.STATE_FOLDER) | {"ReadOnly": True}
+        container = ContainerSpec(
+            want.names.pinned_image,
+            command=[*names.NODE, "supervise"],
+            user="0:0",
+            env=["NVIDIA_VISIBLE_DEVICES=void"],  # a vendor's image asks for every GPU
+            mounts=[state, records_mount(want)],  # type: ignore[list-item]
+            healthcheck=Healthcheck(test=["NONE"]),
+            stop_signal="SIGTERM",
+            init=True,
+        )
+        task = TaskTemplate(
+            container,
+            restart_policy=RestartPolicy("any", delay=SECOND),
+            placement=[f"node.id=={pinned_to}"] if pinned_to else None,
+            networks=[want.overlay.name if want.overlay else "host"],
+        )
+        label = {names.DIGEST: _digest(want, image.fingerprint if image else None, pinned_to)}
+        retried(
+            lambda: engine.create_service(
+                task,
+                name=want.names.supervisor,
+                labels=want.names.labels | label,
+                endpoint_spec=EndpointSpec(mode="dnsrr"),  # a virtual IP would need IPVS
+            ),
+            10,
+        )
+
+
+def _digest(want: Blueprint, image: str | None, pinned_to: str | None) -> str:
+    overlay = want.overlay and want.overlay.digest
+    return digest([image, pinned_to, overlay, records_mount(want), program_files()])
+
+
+def _is_current(want: Blueprint, facts: Facts) -> bool:
+    service = facts.swarm and facts.swarm.supervisor
+    if not service or not want.origin.image or needs_overlay(want, facts):
+        return False
+    pinned_to = facts.hosts[want.records_host].membership.node_id if want.records_host else None
+    return service.digest == _digest(want, want.origin.image.fingerprint, pinned_to)
+
+
+def plan_removal(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    if facts.swarm and facts.swarm.supervisor and not _is_current(want, facts):
+        yield RemoveSupervisor(facts.swarm.witness, want.names.supervisor)
+
+
+def plan_supervisor(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    if not _is_current(want, facts):
+        yield CreateSupervisor(chosen_managers(facts)[0], want)
+
+
+def await_supervisor(want: Blueprint, facts: Facts, fleet: Fleet) -> None:
+    manager = chosen_managers(facts)[0]
+    engine, service = fleet[manager].engine, want.names.supervisor
+
+    def is_running() -> bool:
+        filters = {"service": service, "desired-state": "running"}
+        tasks = retried(lambda: engine.tasks(filters=filters), PATIENCE_SECONDS)
+        return any(task["Status"]["State"] == "running" for task in tasks)
+
+    with naming(manager):
+        if wait_until(is_running, PATIENCE_SECONDS):
+            return
+        errors = [task["Status"].get("Err") for task in engine.tasks(filters={"service": service})]
+        cause = (
+            f"the supervisor does not start: {next(filter(None, errors), 'it is still pending')}"
+        )
+        raise GlmctlError(Problem(cause, f"`docker service logs {service}` there says more."))

@@ -1,0 +1,233 @@
+"""The swarm: who is in it, and who manages it."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+
+import docker
+from docker.errors import APIError, NotFound
+from docker.types import SwarmSpec
+
+from provision.cluster import names
+from provision.cluster.blueprint import Blueprint
+from provision.cluster.change import Change, retried, wait_until
+from provision.cluster.facts import Facts, HostFacts
+from provision.cluster.names import Names
+from provision.errors import GlmctlError, Problem
+from provision.remote import Fleet
+
+MANAGERS = 3
+PORT = 2377
+PATIENCE_SECONDS = 60
+# 7946, in the hexadecimal of /proc/net/tcp, and in the state "listening".
+_HOLDS_GOSSIP_PORT = "cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | grep -q ':1F0A [0:]* 0A '"
+
+
+def _endpoint(address: str) -> str:
+    return f"[{address}]:{PORT}" if ":" in address else f"{address}:{PORT}"
+
+
+def node_id(engine: docker.APIClient) -> str:
+    return str(engine.info()["Swarm"]["NodeID"])
+
+
+@dataclass(frozen=True)
+class InitSwarm(Change):
+    address: str
+    ours: Names
+
+    def __str__(self) -> str:
+        return "start the swarm"
+
+    def apply(self, fleet: Fleet) -> None:
+        engine, endpoint = self.engine(fleet), _endpoint(self.address)
+        engine.init_swarm(
+            endpoint, endpoint, swarm_spec=SwarmSpec(engine.api_version, labels=self.ours.labels)
+        )
+        # Nothing is published. Without this network hosts join sooner, and 10.0.0.0/24 stays free.
+        with suppress(APIError):
+            retried(lambda: engine.remove_network("ingress"), 2)
+
+
+@dataclass(frozen=True)
+class JoinSwarm(Change):
+    address: str
+    manager: str
+    manager_address: str
+    role: str
+
+    def __str__(self) -> str:
+        return f"join the swarm as a {self.role}"
+
+    def apply(self, fleet: Fleet) -> None:
+        engine, endpoint = self.engine(fleet), _endpoint(self.address)
+        swarm = retried(fleet[self.manager].engine.inspect_swarm, PATIENCE_SECONDS)
+        token = swarm["JoinTokens"][self.role.title()]
+        try:
+            engine.join_swarm([_endpoint(self.manager_address)], token, endpoint, endpoint)
+        except APIError as error:
+            with suppress(APIError):
+                engine.leave_swarm(force=True)  # else it goes on trying in the background
+            cause = (
+                f"cannot join the swarm at {_endpoint(self.manager_address)}: {error.explanation}"
+            )
+            fix = f"Open {PORT}/tcp between the hosts, and check their `address` and clocks."
+            raise GlmctlError(Problem(cause, fix)) from error
+
+
+@dataclass(frozen=True)
+class NoteMembership(Change):
+    ours: Names
+    made_gateway: bool
+
+    def __str__(self) -> str:
+        return "label the host as a member"
+
+    def apply(self, fleet: Fleet) -> None:
+        engine, volume = self.engine(fleet), self.ours.volume(names.MEMBERSHIP)
+        with suppress(NotFound):
+            engine.remove_volume(volume)  # labels cannot be changed
+        note = {names.SWARM_NODE: node_id(engine), names.MADE_GATEWAY: "yes" * self.made_gateway}
+        engine.create_volume(volume, labels=self.ours.labels | note)
+
+
+@dataclass(frozen=True)
+class LeaveSwarm(Change):
+    def __str__(self) -> str:
+        return "leave the swarm"
+
+    def apply(self, fleet: Fleet) -> None:
+        engine = self.engine(fleet)
+        try:
+            engine.leave_swarm(force=True)
+        except APIError:  # it times out while a large container stops, and carries on
+            if not wait_until(lambda: not node_id(engine), PATIENCE_SECONDS):
+                raise
+        if not wait_until(lambda: fleet[self.host].run(_HOLDS_GOSSIP_PORT).code, 5):
+            cause = "left the swarm but still holds port 7946, which would kill the next overlay"
+            raise GlmctlError(Problem(cause, "Run `sudo systemctl restart docker` there."))
+
+
+@dataclass(frozen=True)
+class SetRole(Change):
+    node: str
+    role: str
+    manager: str
+
+    def __str__(self) -> str:
+        return f"become a {self.role}"
+
+    def apply(self, fleet: Fleet) -> None:
+        _set_role(fleet[self.manager].engine, self.node, self.role)
+        engine, manages = self.engine(fleet), self.role == "manager"
+        if not wait_until(lambda: _manages(engine) == manages, PATIENCE_SECONDS):
+            fix = f"Open {PORT}/tcp between the hosts, and try again."
+            raise GlmctlError(Problem(f"has not become a {self.role}", fix))
+
+
+def _manages(engine: docker.APIClient) -> bool | None:
+    """None while it is on its way from one role to the other."""
+    swarm = engine.info()["Swarm"]
+    if swarm["ControlAvailable"] and not (swarm.get("Cluster") or {}).get("ID"):
+        return None
+    return bool(swarm["ControlAvailable"])
+
+
+def _set_role(manager: docker.APIClient, node: str, role: str) -> None:
+    def update() -> None:
+        found = manager.inspect_node(node)
+        if found["Spec"]["Role"] != role:
+            found["Spec"]["Role"] = role
+            manager.update_node(node, found["Version"]["Index"], found["Spec"])
+
+    retried(update, PATIENCE_SECONDS)
+
+
+@dataclass(frozen=True)
+class ForgetNode(Change):
+    node: str
+    address: str
+
+    def __str__(self) -> str:
+        return f"drop the former node at {self.address} from the swarm"
+
+    def apply(self, fleet: Fleet) -> None:
+        engine = self.engine(fleet)
+        _set_role(engine, self.node, "worker")
+        retried(lambda: engine.remove_node(self.node, force=True), PATIENCE_SECONDS)
+
+
+def chosen_managers(facts: Facts) -> list[str]:
+    """Three from three hosts up; present managers keep their seats. Two would be worse than one."""
+    present = facts.managers()
+    hosts = sorted(facts.hosts, key=lambda host: host not in present)
+    return hosts[: MANAGERS if len(hosts) >= MANAGERS else 1]
+
+
+def _founder(want: Blueprint, facts: Facts) -> str:
+    """A manager that is there from the first step."""
+    return facts.swarm.witness if facts.swarm else want.members[0].name
+
+
+def is_stranded(host: str, facts: Facts) -> bool:
+    """In a swarm of glmctl's that has lost its managers, or has dropped this host."""
+    return facts.everyone[host].membership.in_swarm and not facts.swarm_node(host)
+
+
+def plan_stranded(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    stranded = [host for host in facts.hosts if is_stranded(host, facts)]
+    # One at a time, managers last: hosts that leave together can keep the gossip port.
+    for host in sorted(stranded, key=lambda host: facts.hosts[host].membership.is_manager):
+        yield LeaveSwarm(host)
+
+
+def plan_founding(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    founder = _founder(want, facts)
+    if not facts.swarm:
+        yield InitSwarm(founder, want.members[0].address, want.names)
+        return
+    answering = {host.membership.node_id for host in facts.everyone.values()}
+    addresses = {address for host in facts.everyone.values() for address in host.system.interfaces}
+    for node in facts.swarm.nodes.values():
+        if node.id not in answering and (not node.is_up or node.address in addresses):
+            yield ForgetNode(founder, node.id, node.address)
+
+
+def _joins(want: Blueprint, facts: Facts, role: str) -> Iterator[Change]:
+    founder, managers = _founder(want, facts), chosen_managers(facts)
+    seat = facts.swarm_node(founder)
+    address = seat.address if seat else want.members[0].address
+    for member in want.members:
+        wanted = "manager" if member.name in managers else "worker"
+        if wanted == role and member.name != founder and not facts.swarm_node(member.name):
+            yield JoinSwarm(member.name, member.address, founder, address, role)
+
+
+def plan_workers(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    return _joins(want, facts, "worker")
+
+
+def plan_managers(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    return _joins(want, facts, "manager")
+
+
+def plan_notes(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    for name, host in facts.hosts.items():
+        if not facts.swarm_node(name) or host.noted_node_id != host.membership.node_id:
+            yield NoteMembership(name, want.names, made_gateway(host) or not host.has_gateway)
+
+
+def made_gateway(host: HostFacts) -> bool:
+    """Whether docker_gwbridge came with glmctl's swarm."""
+    return bool(host.volumes.get(names.MEMBERSHIP, {}).get(names.MADE_GATEWAY))
+
+
+def plan_roles(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    """Promotions first, so that the swarm is never without a manager."""
+    managers, present = chosen_managers(facts), facts.managers()
+    for host in managers:
+        if (node := facts.swarm_node(host)) and host not in present:
+            yield SetRole(host, node.id, "manager", _founder(want, facts))
+    for host in present:
+        if (node := facts.swarm_node(host)) and host not in managers:
+            yield SetRole(host, node.id, "worker", managers[0])

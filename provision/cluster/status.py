@@ -1,0 +1,80 @@
+"""How a cluster stands, from its facts."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from provision.cluster import roster
+from provision.cluster.facts import Facts
+from provision.errors import Problem
+from provision.remote import merged
+from provision.spec import Inventory, Node
+
+
+@dataclass(frozen=True)
+class NodeStatus:
+    host: str
+    container: str
+    address: str | None  # the container's
+    slots: int | None
+    state: str  # ready, absent, stopped, unwired, detached or unreachable
+    role: str | None
+    spare: bool
+    run: str | None
+
+
+@dataclass(frozen=True)
+class Status:
+    ready: bool
+    nodes: list[NodeStatus]
+    supervisor: str | None  # its host
+    problems: list[Problem]
+
+
+def status_of(
+    inventory: Inventory, facts: Facts, failures: Mapping[str, Sequence[Problem]]
+) -> Status:
+    stored = json.loads(facts.stored.get(roster.FILE) or "{}")
+    members = {member["host"]: member for member in stored.get("members", ())}
+    nodes = [_node(inventory, node, facts, members.get(node.name, {})) for node in inventory.nodes]
+    service = facts.swarm and facts.swarm.supervisor
+    hosts_by_id = {host.membership.node_id: name for name, host in facts.everyone.items()}
+    supervisor = hosts_by_id.get(service.node_id) if service and service.node_id else None
+    problems = merged(problem for found in failures.values() for problem in found)
+    if stored and not roster.matches(inventory, stored):
+        cause = "has changed since the cluster was brought up"
+        problems.append(Problem(cause, "Run `glmctl swarm up`.", inventory.where()))
+    ready = all(node.state == "ready" for node in nodes) and bool(supervisor) and not problems
+    return Status(ready, nodes, supervisor, problems)
+
+
+def _node(
+    inventory: Inventory, node: Node, facts: Facts, member: Mapping[str, object]
+) -> NodeStatus:
+    name, host = inventory.container_name(node), facts.hosts.get(node.name)
+    container = host and host.container(name)
+    seat = facts.swarm_node(node.name) if host else None
+    address = None
+    if container and container.is_running:
+        address = container.addresses.get(inventory.network.name) or member.get("address")
+    if not host:
+        state = "unreachable"
+    elif not container:
+        state = "absent"
+    elif not container.is_running:
+        state = "stopped"
+    elif not (seat and seat.is_up and address):
+        state = "detached"
+    else:
+        state = "ready" if container.is_wired else "unwired"
+    slots = member.get("slots")
+    return NodeStatus(
+        host=node.name,
+        container=name,
+        address=str(address) if address else None,
+        slots=slots if isinstance(slots, int) else node.slots,
+        state=state,
+        role=("manager" if seat.is_manager else "worker") if seat else None,
+        spare=node.spare,
+        run=next(iter(container.runs), None) if container else None,
+    )

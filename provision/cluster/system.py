@@ -1,0 +1,91 @@
+"""What a host's operating system says of itself, in one round trip."""
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from ipaddress import IPv4Network
+
+from provision.accelerators import Accelerator, Hardware
+
+_SCRIPT = """PATH=$PATH:/usr/sbin:/sbin:/usr/local/bin; export LC_ALL=C
+echo @ssh; echo "$SSH_CONNECTION"
+echo @addresses; ip -o addr show scope global
+echo @links; ip -o link
+echo @routes; ip -4 route
+echo @ports; cat /proc/net/tcp /proc/net/tcp6 | grep ' 0A '
+echo @hardware; for p in {globs}; do [ -e "$p" ] && echo "$p"; done
+echo @tools; for t in {tools}; do command -v $t; done
+echo @missing; n=0; for p in {paths}; do
+  [ -e "$p" ] || ls -d "$p" 2>&1 | grep -q 'Permission denied' || echo $n; n=$((n+1)); done
+echo @free; for p in {disks}; do echo "$(df -Pk "$p" | tail -n +2)"; done
+"""
+
+
+@dataclass(frozen=True)
+class System:
+    ssh_address: str  # the host's own end of this connection
+    interfaces: Mapping[str, str]  # address: interface
+    mtus: Mapping[str, int]
+    networks: frozenset[IPv4Network]
+    listening: frozenset[int]
+    hardware: Hardware
+    missing: frozenset[str]
+    free_bytes: Mapping[str, int]
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The questions for one host."""
+
+    accelerator: Accelerator
+    paths: Sequence[str]  # that must exist
+    disks: Sequence[str]
+
+    @property
+    def script(self) -> str:
+        return _SCRIPT.format(
+            globs=" ".join(self.accelerator.globs),
+            tools=" ".join(self.accelerator.tools),
+            paths=shlex.join(self.paths),
+            disks=shlex.join(self.disks),
+        )
+
+    def read(self, output: str) -> System:
+        parts = re.split(r"^@(\w+)\n", output, flags=re.MULTILINE)
+        answers = dict(zip(parts[1::2], parts[2::2], strict=True))
+        addresses = re.findall(r"(?m)^\d+: ([^\s@]+)\S*\s+inet6? ([^\s/]+)", answers["addresses"])
+        links = re.findall(r"(?m)^\d+: ([^\s@:]+)\S* .*? mtu (\d+)", answers["links"])
+        ports = re.findall(r"(?m)^\s*\d+: \w+:(\w{4}) ", answers["ports"])
+        free = (re.search(r"(\d+)\s+\d+%", line) for line in answers["free"].split("\n"))
+        return System(
+            ssh_address="".join(answers["ssh"].split()[2:3]),
+            interfaces=dict(_ipv4_first(addresses)),
+            mtus={name: int(mtu) for name, mtu in links},
+            networks=_networks(answers["routes"]),
+            listening=frozenset(int(port, 16) for port in ports),
+            hardware=Hardware(
+                frozenset(answers["hardware"].split()),
+                {path.rpartition("/")[2]: path for path in answers["tools"].splitlines()},
+            ),
+            missing=frozenset(self.paths[int(index)] for index in answers["missing"].split()),
+            free_bytes={
+                disk: int(found[1]) * 1024
+                for disk, found in zip(self.disks, free, strict=False)
+                if found
+            },
+        )
+
+
+def _ipv4_first(found: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:
+    return sorted(((address, name) for name, address in found), key=lambda pair: ":" in pair[0])
+
+
+def _networks(routes: str) -> frozenset[IPv4Network]:
+    networks = set()
+    for line in routes.splitlines():
+        with suppress(ValueError, IndexError):  # "default", "blackhole"
+            networks.add(IPv4Network(line.split()[0]))
+    # A VPN's 0.0.0.0/1 is a default route in disguise.
+    return frozenset(network for network in networks if network.prefixlen >= 8)

@@ -1,0 +1,39 @@
+"""The proof at the end of `swarm up`: SSH, and a full-size transfer, from the first container."""
+
+from provision.cluster.blueprint import Blueprint
+from provision.cluster.node_program import call_node
+from provision.errors import GlmctlError, Problem
+from provision.remote import Fleet, merged, naming
+
+PATIENCE_SECONDS = 25
+
+
+def verify_mesh(want: Blueprint, fleet: Fleet) -> None:
+    first = want.members[0]
+    timeout = 60 + PATIENCE_SECONDS + len(want.members)
+    with naming(first.name):
+        answer = call_node(
+            fleet[first.name], first.container, "verify", str(PATIENCE_SECONDS), timeout=timeout
+        )
+    if answer["faults"]:
+        raise GlmctlError(*merged(_problem(want, **fault) for fault in answer["faults"]))
+
+
+def _problem(want: Blueprint, host: str, kind: str, detail: str) -> Problem:
+    first, inventory = want.members[0].name, want.inventory
+    if kind == "paths":
+        return Problem(detail, f"Correct `container` ({inventory.where('container')}).", host)
+    if kind == "storage":
+        cause = f"{inventory.storage} is not the same folder as on {first}"
+        fix = f"Share it between the hosts, or leave `storage` out ({inventory.where('storage')})."
+        return Problem(cause, fix, host)
+    if kind == "stall":
+        cause = f"a full-size transfer from the container on {first} fails: {detail}"
+        fix = (
+            "Set `network.mtu` to the smallest MTU between the hosts. On virtual NICs, try "
+            "`ethtool -K NIC tx-checksum-ip-generic off`."
+        )
+        return Problem(cause, fix, host)
+    ports = "7946/tcp, 7946/udp and 4789/udp" if want.overlay else f"{want.ssh_port}/tcp"
+    cause = f"the container on {first} cannot log in here: {detail}"
+    return Problem(cause, f"Open {ports} between the hosts.", host)

@@ -1,0 +1,1 @@
+"""Build an image, and spread it."""

@@ -1,0 +1,78 @@
+"""Which image a `docker save` archive holds."""
+
+import hashlib
+import json
+import os
+import posixpath
+import tarfile
+import zlib
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from provision.errors import BadInput, Problem
+from provision.image.identity import Image, fingerprint, timestamp
+
+LARGEST_CONFIG_BYTES = 4 << 20
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "glmctl"
+
+
+def image_in(archive: Path, name: str | None) -> tuple[str, Image]:
+    """The name and identity of the archive's image, or of the one called `name`."""
+    try:
+        contents = _remembered_contents(archive)
+    except OSError as error:
+        cause = f"cannot be read: {error.strerror or error}"
+        raise BadInput(Problem(cause, "Correct `image.archive`.", str(archive))) from error
+    except (tarfile.TarError, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+        cause = "is not a whole archive of an image"
+        fix = "Use the output of `docker save`, plain or packed with gzip, bzip2 or xz."
+        raise BadInput(Problem(cause, fix, str(archive))) from error
+
+    tags = [tag for tag in contents if name is None or tag in (name, f"{name}:latest")]
+    if len({json.dumps(contents[tag]) for tag in tags}) != 1:
+        cause = f"holds {', '.join(contents) or 'no image with a name'}"
+        fix = "Set `image.name` to one of them." if contents else "Save the image by its name."
+        raise BadInput(Problem(cause, fix, str(archive)))
+    config = contents[tags[0]]
+    return tags[0], Image(
+        id="",
+        fingerprint=fingerprint(config["rootfs"]["diff_ids"], config.get("config")),
+        created=timestamp(config.get("created")),
+        size=config["size"],
+        architecture=config["architecture"],
+    )
+
+
+def _remembered_contents(archive: Path) -> dict[str, Any]:
+    """Reading a packed archive takes minutes, and `swarm up` asks every time."""
+    stat = archive.stat()
+    key = f"1 {archive.resolve()} {stat.st_size} {stat.st_mtime_ns}"
+    memo = cache_folder() / "archives" / hashlib.sha256(key.encode()).hexdigest()
+    with suppress(OSError, ValueError):
+        return dict(json.loads(memo.read_text()))
+    contents = _contents(archive)
+    with suppress(OSError):
+        memo.parent.mkdir(parents=True, exist_ok=True)
+        memo.write_text(json.dumps(contents))
+    return contents
+
+
+def _contents(archive: Path) -> dict[str, Any]:
+    """Each tag's image configuration, in one pass: a packed archive cannot be sought in."""
+    documents, size = {}, 0
+    with tarfile.open(archive) as tar:
+        for member in tar:
+            size += member.size
+            file = tar.extractfile(member) if member.isfile() else None
+            if file and member.size < LARGEST_CONFIG_BYTES:
+                with suppress(ValueError):  # a small layer
+                    documents[posixpath.normpath(member.name)] = json.load(file)
+    return {
+        tag: {**documents[entry["Config"]], "size": size}
+        for entry in documents["manifest.json"]
+        for tag in entry.get("RepoTags") or ()
+    }

@@ -1,0 +1,44 @@
+"""What makes two images the same. Their IDs differ between Docker's two image stores."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from typing import Any
+
+import docker
+
+from provision.image.build import find_image
+
+
+@dataclass(frozen=True)
+class Image:
+    id: str  # means something only to the engine that gave it
+    fingerprint: str
+    created: datetime
+    size: int
+    architecture: str
+
+
+def fingerprint(layers: Sequence[str], config: Mapping[str, Any] | None) -> str:
+    # The environment is the only setting of an image that glmctl's containers keep.
+    identity = json.dumps([layers, (config or {}).get("Env") or []])
+    return hashlib.sha256(identity.encode()).hexdigest()[:16]
+
+
+def timestamp(text: str | None) -> datetime:
+    return datetime.fromisoformat(text) if text else datetime.min.replace(tzinfo=UTC)
+
+
+def look_for(engine: docker.APIClient, name: str) -> Image | None:
+    found = find_image(engine, name)
+    if found is None:
+        return None
+    return Image(
+        id=found["Id"],
+        fingerprint=fingerprint(found["RootFS"].get("Layers", []), found.get("Config")),
+        created=timestamp(found.get("Created")),
+        size=found["Size"],
+        architecture=found["Architecture"],
+    )

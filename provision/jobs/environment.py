@@ -1,0 +1,21 @@
+"""The variables and launch files of a cluster's hosts."""
+
+from collections.abc import Mapping
+
+from provision.accelerators import ACCELERATORS
+from provision.jobs.launch_files import render_env_file, render_hostfile, shared_env
+from provision.spec import Inventory, Node
+
+
+def host_env(inventory: Inventory, node: Node) -> dict[str, str]:
+    return {**ACCELERATORS[inventory.accelerator].env, **inventory.env, **node.env}
+
+
+def launch_files_for(inventory: Inventory, slots: Mapping[str, int]) -> dict[str, str]:
+    """For a job on all hosts but the spares."""
+    nodes = [node for node in inventory.nodes if not node.spare]
+    members = [(inventory.container_name(node), slots[node.name]) for node in nodes]
+    return {
+        "hostfile.txt": render_hostfile(members),
+        ".deepspeed_env": render_env_file(shared_env([host_env(inventory, n) for n in nodes])),
+    }

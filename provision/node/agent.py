@@ -1,0 +1,170 @@
+"""The supervisor's hands on one host, for as long as its SSH connection lasts.
+
+The supervisor names a phase; the agent brings the host to it and says so. Naming a phase twice
+changes nothing, so either side may die and come back.
+"""
+
+import os
+import re
+import select
+import shutil
+import socket
+import time
+from typing import Dict, Optional, Set
+
+from . import launch_files, processes
+from .environment import cluster_interface, environment, missing_paths, own_values, shell_argv
+from .files import HOST, STATE, Json, loads, read_from, read_json, send, write, write_json
+from .keeper import Kept
+from .share import MARK, Share, is_kept, shares
+
+EPOCH = STATE + "/epoch.json"
+TICK_SECONDS = 0.05
+CHUNK_BYTES = 1 << 18
+UNFINISHED_LINE_SECONDS = 1
+
+
+def attend() -> None:
+    host = read_json(HOST)
+    _, address = cluster_interface(host)
+    send({"event": "hello", "address": address, "port": _free_port(), "env": own_values(host, {})})
+    agent: Optional[Agent] = None
+    unread = b""
+    while True:
+        if select.select([0], [], [], TICK_SECONDS)[0]:
+            data = os.read(0, CHUNK_BYTES)
+            if not data:
+                return
+            *lines, unread = (unread + data).split(b"\n")
+            for message in map(loads, lines):
+                agent = agent or Agent(host, Share(message["key"]), message["offset"])
+                if not agent.obey(message):
+                    return
+        if agent:
+            agent.watch()
+
+
+def _free_port() -> int:
+    """A port below the range that the kernel hands out, so that it is still free later."""
+    while True:
+        port = 20000 + int.from_bytes(os.urandom(2), "big") % 10000
+        with socket.socket() as probe:
+            try:
+                probe.bind(("", port))
+            except OSError:
+                continue
+        return port
+
+
+class Agent:
+    def __init__(self, host: Json, share: Share, offset: int) -> None:
+        self.host, self.share, self.offset = host, share, offset
+        self.reported: Set[str] = set()
+        self.last_sent = time.monotonic()
+        self.settling = False
+        self.ended = False
+
+    def obey(self, message: Json) -> bool:
+        """False for a supervisor that another has replaced."""
+        newest = read_json(EPOCH).get("epoch", 0)
+        if message["epoch"] < newest:
+            send({"event": "superseded", "epoch": newest})
+            return False
+        phase = message["phase"]
+        try:
+            if phase == "end":
+                self._end()
+            elif phase == "prepare":
+                self._prepare(message["order"])
+            elif not self.share.is_live():
+                raise OSError(self.share.ending().get("why", "its container was replaced"))
+            elif phase == "start":
+                self._start()
+            if message["epoch"] > newest:
+                write_json(EPOCH, {"epoch": message["epoch"]})
+        except OSError as error:
+            send({"event": "fault", "reason": str(error)})
+            if phase != "end":
+                return True
+        self.settling = phase == "settle"
+        if not self.settling:
+            send({"event": "reached", "phase": phase})
+        return True
+
+    def watch(self) -> None:
+        if self.ended:
+            return
+        settled = self.settling and not self._launchers_remain()
+        self._send_output(everything=settled)
+        self._send_exits()
+        if settled:
+            self.settling = False
+            send({"event": "reached", "phase": "settle"})
+
+    def _prepare(self, order: Json) -> None:
+        for other in shares():  # one run to a host: anything else here is left over
+            if other.key != self.share.key:
+                other.end("another run took its host")
+                shutil.rmtree(other.folder)
+        for missing in missing_paths(order):
+            raise OSError(missing)
+        order["env"].update({MARK: self.share.key, "GLMCTL_FILES": self.share.files})
+        os.makedirs(order["env"]["GLMCTL_SAVE_DIR"], exist_ok=True)
+        for name, content in order["files"].items():
+            write(os.path.join(self.share.files, name), content)
+        write_json(self.share.order_path, order)
+        launch_files.put(order)
+
+    def _start(self) -> None:
+        order = self.share.order()
+        if order["command"] is None or self._job(self.share.commands()):
+            return
+        argv, env = shell_argv(order["command"], order), environment(self.host, order["env"])
+        record = {"role": "job", "command": order["command"]}
+        if not Kept(self.share, record, argv, env, order["workdir"]).is_recorded:
+            raise OSError("the command could not be recorded in {}".format(STATE))
+
+    @staticmethod
+    def _job(commands: Dict[str, Json]) -> bool:
+        return any(command["role"] == "job" for command in commands.values())
+
+    def _end(self) -> None:
+        self.ended = True
+        was_live = self.share.is_live()
+        stuck = self.share.end("it was ended")
+        self._send_output(everything=True)
+        if was_live:
+            launch_files.put(read_json(HOST))
+        if stuck:
+            raise OSError("processes {} outlived SIGKILL".format(sorted(stuck)))
+
+    def _launchers_remain(self) -> bool:
+        """Whether a launcher that the job put in the background is still at work."""
+        if not self.share.processes():
+            return False
+        time.sleep(0.3)  # `nohup deepspeed &` may not have become deepspeed yet
+        launcher = re.compile(self.share.order()["launcher_pattern"])
+        return any(launcher.search(processes.command_line(pid)) for pid in self.share.processes())
+
+    def _send_output(self, everything: bool) -> None:
+        while True:
+            data = read_from(self.share.output, self.offset, CHUNK_BYTES)
+            whole_lines = data[: max(data.rfind(b"\n"), data.rfind(b"\r")) + 1]
+            overdue = time.monotonic() - self.last_sent > UNFINISHED_LINE_SECONDS
+            chunk = whole_lines or (data if everything or overdue else b"")
+            if chunk or not data:
+                self.last_sent = time.monotonic()
+            if chunk:
+                self.offset += len(chunk)
+                send({"event": "output", "data": chunk.hex()})
+            if not (chunk and everything):
+                return
+
+    def _send_exits(self) -> None:
+        for name, command in self.share.commands().items():
+            if name in self.reported or (command["exit"] is None and is_kept(command)):
+                continue
+            # Read again: the keeper may have recorded the exit, and left, just now.
+            command = read_json(os.path.join(self.share.commands_folder, name))
+            self.reported.add(name)
+            send(dict(command, event="exit"))

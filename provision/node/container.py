@@ -1,0 +1,108 @@
+"""A training container's own life: it boots, takes new settings, and says how it stands."""
+
+import fcntl
+import glob
+import hashlib
+import os
+import re
+import shutil
+import signal
+from typing import Dict
+
+from . import launch_files, ssh
+from .environment import save_image_env
+from .files import (
+    HOST,
+    IMAGE_ENV,
+    ROSTER,
+    SHARED,
+    STATE,
+    Json,
+    decode,
+    encode,
+    read,
+    read_json,
+    send,
+)
+from .share import live_shares
+
+
+def boot() -> None:
+    """The container's command: wire it, then become its sshd."""
+    save_image_env()
+    for share in live_shares():
+        share.end("its container was restarted")
+    _wire()
+    sshd = shutil.which("sshd", path="/usr/sbin:/sbin:" + os.environ.get("PATH", ""))
+    if not sshd:
+        raise OSError("the image has no sshd")
+    for folder in ("/run/sshd", "/var/run/sshd", "/var/empty/sshd"):
+        os.makedirs(folder, exist_ok=True)
+    # A vendor's library path can hold an OpenSSL that is not sshd's.
+    os.execve(sshd, [sshd, "-D", "-e", "-f", ssh.SSHD_CONFIG], {})
+
+
+def configure() -> None:
+    """Take up the files that `swarm up` has just replaced."""
+    _wire()
+    pid = read(ssh.SSHD_PID)
+    if pid and b"sshd" in (read("/proc/{}/cmdline".format(int(pid))) or b""):
+        os.kill(int(pid), signal.SIGHUP)
+
+
+def inspect() -> None:
+    paths = filter(os.path.isfile, glob.glob(STATE + "/*") + glob.glob(SHARED + "/*"))
+    contents = {os.path.relpath(path, STATE): read(path) for path in paths}
+    live = live_shares()
+    try:
+        host = read_json(HOST)
+        wired = all(read(path) == encode(text) for path, text in _system_files(host).items())
+        wired = wired and (bool(live) or launch_files.are_placed(host))
+    except (KeyError, ValueError):
+        wired = False
+    digests = {name: hashlib.sha256(data or b"").hexdigest() for name, data in contents.items()}
+    send({"digests": digests, "wired": wired, "runs": [share.order()["run"] for share in live]})
+
+
+def _wire() -> None:
+    lock = os.open(STATE, os.O_RDONLY)
+    fcntl.flock(lock, fcntl.LOCK_EX)  # `configure` can arrive while `boot` is still at it
+    host = read_json(HOST)
+    for path, text in _system_files(host).items():
+        if read(path) != encode(text):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            with open(path, "wb") as file:  # in place: Docker mounts /etc/hosts
+                file.write(encode(text))
+    os.makedirs(host["workdir"], exist_ok=True)
+    if not live_shares():
+        launch_files.put(host)
+    os.close(lock)
+
+
+def _system_files(host: Json) -> Dict[str, str]:
+    """The image's own files, as glmctl needs them."""
+
+    def current(path: str) -> str:
+        return decode(read(path) or b"")
+
+    members = read_json(ROSTER)["members"]
+    library_path = read_json(IMAGE_ENV).get("LD_LIBRARY_PATH", "")
+    files = {ssh.SSHD_CONFIG: ssh.server_config(host, library_path)}
+
+    names = [member["container"] for member in members] + host["ssh_aliases"]
+    home_config = os.path.expanduser("~/.ssh/config")
+    configs = ["/etc/ssh/ssh_config"]
+    if os.path.exists(home_config) and not launch_files.is_mounted(os.path.dirname(home_config)):
+        configs.append(home_config)
+    for path in configs:
+        files[path] = ssh.client_config(current(path), names, host["ssh_port"])
+
+    if host["interface"]:  # on the hosts' own network nothing else resolves container names
+        entries = "".join("{address} {container}\n".format(**member) for member in members)
+        files["/etc/hosts"] = (
+            ssh.BEGIN + entries + ssh.END + ssh.without_block(current("/etc/hosts"))
+        )
+    if re.search("^root:!", current("/etc/shadow"), re.MULTILINE):
+        # sshd refuses a locked account even its key; "*" matches no password either.
+        files["/etc/shadow"] = re.sub("(?m)^root:![^:]*", "root:*", current("/etc/shadow"))
+    return files

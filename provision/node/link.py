@@ -1,0 +1,75 @@
+"""The supervisor's connection to the agent on one host; it dials again when it is cut."""
+
+import queue
+import subprocess
+import threading
+import time
+from typing import Optional, Tuple
+
+from .files import Json, decode, dumps, loads
+from .ssh import client_options
+
+PATIENCE_SECONDS = 20
+KEEPALIVE = ["ConnectTimeout 3", "ServerAliveInterval 2", "ServerAliveCountMax 4"]
+
+
+class Link(threading.Thread):
+    """Puts what the agent says on `events`, and last of all `lost` if it cannot be reached."""
+
+    def __init__(self, member: Json, port: int, events: "queue.Queue[Tuple[str, Json]]") -> None:
+        super().__init__(daemon=True)
+        self.host, self.events = member["host"], events
+        options = ["-o" + option for option in client_options(port) + KEEPALIVE]
+        destination = member["address"] or member["container"]
+        self.argv = ["ssh", "-F", "/dev/null", *options, destination, "glmctl-node attend"]
+        self.process: Optional[subprocess.Popen[bytes]] = None
+        self.closed = False
+
+    def run(self) -> None:
+        last_heard = time.monotonic()
+        while not self.closed:
+            answered, complaint = self._listen()
+            if answered:
+                last_heard = time.monotonic()
+            if time.monotonic() - last_heard > PATIENCE_SECONDS:
+                self.events.put((self.host, {"event": "lost", "reason": complaint}))
+                return
+            time.sleep(0.3)
+
+    def _listen(self) -> Tuple[bool, str]:
+        """Whether the connection worked before it ended, and ssh's last words."""
+        greeted_at, complaint = None, "the connection closed"
+        self.process = process = subprocess.Popen(
+            self.argv,
+            bufsize=1 << 16,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+        )
+        for line in process.stdout or ():
+            if self.closed:
+                process.kill()
+                break
+            try:
+                event = loads(line)
+            except ValueError:  # ssh's own words, or a login script's
+                complaint = decode(line).strip() or complaint
+                continue
+            greeted_at = greeted_at or time.monotonic()
+            self.events.put((self.host, event))
+        process.wait()
+        # A greeting alone proves little: an agent that dies after it would be dialled forever.
+        return greeted_at is not None and time.monotonic() - greeted_at > 1, complaint
+
+    def send(self, message: Json) -> None:
+        try:
+            if self.process and self.process.stdin:
+                self.process.stdin.write(dumps(message))
+                self.process.stdin.flush()
+        except OSError:
+            return  # the next greeting asks for it again
+
+    def close(self) -> None:
+        self.closed = True
+        if self.process:
+            self.process.terminate()

@@ -1,0 +1,75 @@
+"""The proof that ends `swarm up`: the first container reaches all, as pdsh will."""
+
+import os
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from typing import Optional
+
+from .environment import missing_paths
+from .files import HOST, ROSTER, Json, decode, loads, read_json, send, write
+
+# Many full segments each way: a wrong MTU or checksum offload lets a ping and a login through.
+PAYLOAD_BYTES = 1 << 20
+ANSWER = b"glmctl-echo "
+TRY_SECONDS = 10
+
+
+def verify(patience: str) -> None:
+    roster = read_json(ROSTER)
+    deadline = time.monotonic() + float(patience)
+    witness = ""
+    if roster["storage"]:
+        witness = os.path.join(read_json(HOST)["records"], ".witness-" + os.urandom(8).hex())
+        write(witness, "")
+    try:
+        with ThreadPoolExecutor(32) as pool:
+            faults = pool.map(lambda peer: _reach(peer, witness, deadline), roster["members"])
+            send({"faults": [fault for fault in faults if fault]})
+    finally:
+        if witness:
+            os.unlink(witness)
+
+
+def _reach(member: Json, witness: str, deadline: float) -> Optional[Json]:
+    # New names and routes take a moment to spread through an overlay.
+    while True:
+        fault = _try(member["container"], witness)
+        if not fault or fault["kind"] in ("paths", "storage") or time.monotonic() > deadline:
+            return fault and dict(fault, host=member["host"])
+        time.sleep(0.2)
+
+
+def _try(container: str, witness: str) -> Optional[Json]:
+    payload = os.urandom(PAYLOAD_BYTES)
+    process = subprocess.Popen(
+        ["ssh", "-o", "ConnectTimeout=3", container, "glmctl-node echo"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    )
+    try:
+        output, errors = process.communicate(os.fsencode(witness) + b"\0" + payload, TRY_SECONDS)
+    except subprocess.TimeoutExpired:
+        process.kill()
+        process.wait()
+        return {"kind": "stall", "detail": "no answer in {} s".format(TRY_SECONDS)}
+    if process.returncode:
+        return {"kind": "ssh", "detail": (decode(errors).strip().splitlines() or ["failed"])[-1]}
+    header, _, echoed = output.partition(ANSWER)[2].partition(b"\n")
+    if echoed != payload:
+        return {"kind": "stall", "detail": "the data came back changed"}
+    answer = loads(header)
+    if answer["missing"]:
+        return {"kind": "paths", "detail": answer["missing"][0]}
+    return None if answer["shares_storage"] else {"kind": "storage", "detail": ""}
+
+
+def echo() -> None:
+    witness, _, payload = sys.stdin.buffer.read().partition(b"\0")
+    shares_storage = not witness or os.path.exists(witness)
+    sys.stdout.buffer.write(ANSWER)
+    send({"missing": missing_paths(read_json(HOST)), "shares_storage": shares_storage})
+    sys.stdout.buffer.write(payload)
+    sys.stdout.buffer.flush()

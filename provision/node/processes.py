@@ -1,0 +1,87 @@
+"""Finding and ending the processes of an attempt."""
+
+import ctypes
+import os
+import signal
+import time
+from typing import Callable, Dict, Iterable, List, NamedTuple, Optional, Set
+
+from .files import decode, encode
+
+PR_SET_CHILD_SUBREAPER = 36
+GRACE_SECONDS = 5
+
+
+class Process(NamedTuple):
+    parent: int
+    started: int  # tells a process from a later one with the same id
+
+
+def _proc(pid: int, name: str) -> bytes:
+    try:
+        with open("/proc/{}/{}".format(pid, name), "rb") as file:
+            return file.read()
+    except OSError:
+        return b""
+
+
+def look_up(pid: int) -> Optional[Process]:
+    fields = _proc(pid, "stat").rpartition(b")")[2].split()
+    # A zombie with threads left still holds its devices.
+    if not fields or (fields[0] == b"Z" and fields[17] == b"1"):
+        return None
+    return Process(int(fields[1]), int(fields[19]))
+
+
+def command_line(pid: int) -> str:
+    return decode(_proc(pid, "cmdline").replace(b"\0", b" "))
+
+
+def adopt_orphans() -> None:
+    """Keep every descendant below this process, however it detaches itself."""
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def family(roots: Iterable[int], mark: str = "") -> Set[int]:
+    """Everything below `roots`, with every process that has `mark` in its environment."""
+    children: Dict[int, List[int]] = {}
+    found = set()
+    for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
+        process = look_up(pid)
+        if process:
+            children.setdefault(process.parent, []).append(pid)
+            if mark and encode(mark) in _proc(pid, "environ").split(b"\0"):
+                found.add(pid)
+    unvisited = list(roots) + list(found)
+    while unvisited:
+        below = children.pop(unvisited.pop(), [])
+        found.update(below)
+        unvisited += below
+    return found - {os.getpid()}
+
+
+def _signal(pids: Iterable[int], number: int) -> None:
+    for pid in pids:
+        try:
+            os.kill(pid, number)
+        except ProcessLookupError:
+            continue
+
+
+def end(find: Callable[[], Set[int]]) -> Set[int]:
+    """Ask, then force. Returns what even SIGKILL left: processes stuck in a driver."""
+    began = time.monotonic()
+    alive = find()
+    _signal(alive, signal.SIGTERM)
+    _signal(alive, signal.SIGCONT)
+    while alive and time.monotonic() - began < 3 * GRACE_SECONDS:
+        time.sleep(0.05)
+        alive = find()
+        if time.monotonic() - began > GRACE_SECONDS:
+            _signal(alive, signal.SIGKILL)
+    return alive
+
+
+def exit_code(status: int) -> int:
+    """A wait status as a shell reports it."""
+    return 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else os.WEXITSTATUS(status)

@@ -1,0 +1,68 @@
+"""The settings of SSH between containers: the cluster key alone, and a pinned host key."""
+
+import os
+import re
+import shlex
+from typing import List
+
+from .files import RUNTIME, SHARED, STATE, Json
+from .share import MARK
+
+SSHD_CONFIG = RUNTIME + "/sshd_config"
+SSHD_PID = RUNTIME + "/sshd.pid"
+SFTP_SERVERS = ("/usr/lib/openssh/sftp-server", "/usr/libexec/openssh/sftp-server")
+BEGIN, END = "# glmctl: begin\n", "# glmctl: end\n"
+NAMES_A_LINE = 10  # old clients read lines of 1024 bytes
+
+
+def client_options(port: int) -> List[str]:
+    return [
+        "Port {}".format(port),
+        "User root",
+        "IdentityFile {}/cluster_key".format(SHARED),
+        "IdentitiesOnly yes",
+        "HostKeyAlias glmctl",
+        "UserKnownHostsFile {}/known_hosts".format(SHARED),
+        "StrictHostKeyChecking yes",
+        "CheckHostIP no",
+        "GSSAPIAuthentication no",
+        "BatchMode yes",
+        "SendEnv " + MARK,
+    ]
+
+
+def client_config(existing: str, names: List[str], port: int) -> str:
+    """`existing`, under a block for the cluster's names: the first setting found wins."""
+    lines = []
+    for start in range(0, len(names), NAMES_A_LINE):
+        lines.append("Host " + " ".join(names[start : start + NAMES_A_LINE]))
+        lines += ["    " + option for option in client_options(port)]
+    block = BEGIN + "\n".join(lines) + "\nHost *\n" + END
+    return block + without_block(existing)
+
+
+def without_block(text: str) -> str:
+    return re.sub(re.escape(BEGIN) + ".*?" + re.escape(END), "", text, flags=re.DOTALL)
+
+
+def server_config(host: Json, library_path: str) -> str:
+    # The image's Python may need its library path, which sshd does not pass on.
+    wrapper = "exec env LD_LIBRARY_PATH={} /bin/sh {}/node.sh session"
+    lines = [
+        "Port {}".format(host["ssh_port"]),
+        "HostKey {}/host_key".format(SHARED),
+        "AuthorizedKeysFile {}/authorized_keys".format(SHARED),
+        "PermitRootLogin without-password",
+        "PasswordAuthentication no",
+        "ChallengeResponseAuthentication no",
+        "StrictModes no",
+        "UseDNS no",
+        "MaxStartups 256",
+        "PidFile " + SSHD_PID,
+        "AcceptEnv " + MARK,
+        "ForceCommand " + wrapper.format(shlex.quote(library_path), STATE),
+    ]
+    if host["interface"]:
+        lines.append("ListenAddress " + host["address"])
+    lines += ["Subsystem sftp " + path for path in SFTP_SERVERS if os.path.exists(path)][:1]
+    return "\n".join(lines) + "\n"

@@ -1,0 +1,104 @@
+"""One verified SSH connection, which notices when its host has died."""
+
+import functools
+import logging
+import socket
+import threading
+import time
+from typing import Any
+
+import fabric
+import paramiko
+
+from provision.errors import BadInput, Problem
+from provision.remote.host_keys import KnownHosts, Policy
+from provision.remote.login import Login
+from provision.remote.route import Route
+
+KEEPALIVE_SECONDS = 5
+SILENT_TIMEOUTS = 3  # of `ssh.timeout`, before an open connection counts as dead
+
+logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+
+@functools.cache
+def _blank_config() -> Any:
+    # The route has settled everything; fabric must not read ~/.ssh/config again, differently.
+    return fabric.Config(lazy=True, ssh_config=paramiko.SSHConfig())
+
+
+def connect(
+    route: Route, known_hosts: KnownHosts, jump: paramiko.Transport | None
+) -> paramiko.SSHClient:
+    policy = known_hosts.policy_for(route)
+    options: dict[str, object] = {
+        "auth_strategy": Login(route),
+        "transport_factory": functools.partial(_transport, policy),
+        "banner_timeout": route.timeout,
+        "auth_timeout": route.timeout,
+    }
+    connection = fabric.Connection(
+        route.hostname,
+        user=route.user,
+        port=route.port,
+        config=_blank_config(),
+        gateway=route.proxy_command or False,
+        connect_kwargs=dict(options, timeout=route.timeout),
+    )
+    client: paramiko.SSHClient = connection.client
+    client.set_missing_host_key_policy(policy)
+    try:
+        if jump:
+            connection.connect_kwargs["sock"] = jump.open_channel(
+                "direct-tcpip", (route.hostname, route.port), ("", 0), timeout=route.timeout
+            )
+        connection.open()
+    except BaseException as error:
+        client.close()
+        if isinstance(error, OSError | EOFError | paramiko.SSHException):
+            raise BadInput(_unreachable(route, error)) from error
+        raise
+    silence = SILENT_TIMEOUTS * route.timeout
+    threading.Thread(target=_watch, args=(connection.transport, silence), daemon=True).start()
+    return client
+
+
+def _transport(policy: Policy, sock: Any, **options: Any) -> paramiko.Transport:
+    if isinstance(sock, socket.socket):
+        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # else 40 ms a command
+    transport = paramiko.Transport(sock, **options)
+    # Ask for a kind of key that is on file, or a known host would look changed.
+    security = transport.get_security_options()
+    security.key_types = sorted(security.key_types, key=policy.knows_algorithm, reverse=True)
+    return transport
+
+
+def _watch(transport: paramiko.Transport, silence: float) -> None:
+    """paramiko's own keepalive waits for no answer, so a dead host would hang every read."""
+    while transport.is_active():
+        time.sleep(KEEPALIVE_SECONDS)
+        alarm = threading.Timer(silence, transport.close)
+        alarm.daemon = True
+        alarm.start()
+        try:
+            transport.global_request("keepalive@openssh.com", wait=True)
+        except (OSError, EOFError, paramiko.SSHException):
+            transport.close()
+        alarm.cancel()
+
+
+def _unreachable(route: Route, error: Exception) -> Problem:
+    if isinstance(error, socket.gaierror):
+        return Problem("its name does not resolve", "Correct the name, or add it to ~/.ssh/config.")
+    if isinstance(error, paramiko.ChannelException):
+        detail = "the jump host cannot reach it"
+    elif isinstance(error, paramiko.ssh_exception.NoValidConnectionsError):
+        detail = str(next(iter(error.errors.values())).strerror).lower()  # type: ignore[attr-defined]
+    elif isinstance(error, TimeoutError):
+        detail = f"no answer in {route.timeout:g} s"
+    else:
+        detail = str(error) or "the connection closed"
+    return Problem(
+        f"SSH on port {route.port} is unreachable: {detail}",
+        "Check that the host is on and sshd runs, or set `ssh.port` or `ssh.jump`.",
+    )

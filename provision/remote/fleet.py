@@ -1,0 +1,89 @@
+"""The connections of one command: one to each host and to each jump host, opened once."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Self
+
+import paramiko
+
+from provision.errors import BadInput, Problem
+from provision.remote.connection import connect
+from provision.remote.fan_out import Outcome, fan_out
+from provision.remote.host import Host
+from provision.remote.host_keys import KeyNotKnown, KnownHosts, UnknownKey
+from provision.remote.route import Route, load_ssh_config, route_to
+from provision.spec import Node
+
+# Is shown the keys that known_hosts lacks, and says whether to accept them all.
+Trust = Callable[[Sequence[UnknownKey]], bool]
+
+
+class Fleet:
+    def __init__(self, trust: Trust | None = None) -> None:
+        self._trust = trust
+        self._config = load_ssh_config()
+        self._known_hosts = KnownHosts()
+        self._clients: dict[Route, paramiko.SSHClient] = {}
+        self._refusals: dict[Route, BadInput] = {}
+        self._opening: dict[Route, threading.Lock] = defaultdict(threading.Lock)
+        self._hosts: dict[str, Host] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for client in reversed(list(self._clients.values())):
+            client.close()
+
+    def __getitem__(self, name: str) -> Host:
+        return self._hosts[name]
+
+    def connect(self, nodes: Iterable[Node]) -> Outcome[Host]:
+        wanted = {node.name: node for node in nodes}
+        while True:  # an accepted jump host uncovers the keys behind it
+            unknown: dict[UnknownKey, None] = {}
+            outcome = fan_out(wanted, lambda node, seen=unknown: self._open(node, seen))  # type: ignore[misc]
+            keys = sorted(unknown, key=lambda key: key.name)
+            if not (keys and self._trust and self._trust(keys)):
+                return outcome
+            for key in keys:
+                self._known_hosts.accept(key)
+
+    def _open(self, node: Node, unknown: dict[UnknownKey, None]) -> Host:
+        if node.name not in self._hosts:
+            try:
+                transport = self._transport(route_to(node.host, node.ssh, self._config))
+            except KeyNotKnown as error:
+                key = error.key
+                unknown[key] = None
+                cause = f"the host key of {key.name} is not known: {key.kind} {key.fingerprint}"
+                fix = "If that is its key, accept it with --accept-host-keys."
+                raise BadInput(Problem(cause, fix)) from None
+            self._hosts[node.name] = Host(node, transport)
+        return self._hosts[node.name]
+
+    def _transport(self, route: Route) -> paramiko.Transport:
+        jump = self._through(route.jump) if route.jump else None
+        with self._opening[route]:
+            if route in self._refusals:  # a dead jump host is waited for once, not once a host
+                raise self._refusals[route]
+            if route not in self._clients:
+                try:
+                    self._clients[route] = connect(route, self._known_hosts, jump)
+                except BadInput as error:
+                    self._refusals[route] = error
+                    raise
+        transport = self._clients[route].get_transport()
+        assert transport
+        return transport
+
+    def _through(self, jump: Route) -> paramiko.Transport:
+        try:
+            return self._transport(jump)
+        except BadInput as error:
+            told = (
+                replace(p, cause=f"jump host {jump.hostname}: {p.cause}") for p in error.problems
+            )
+            raise BadInput(*told) from error

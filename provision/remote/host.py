@@ -1,0 +1,69 @@
+"""A connected host: its shell, its docker command and its Docker API."""
+
+import logging
+import shlex
+import threading
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING
+
+import paramiko
+
+from provision.remote.process import Process, Result
+from provision.spec import Node
+
+if TYPE_CHECKING:
+    import docker
+
+log = logging.getLogger(__name__)
+
+TIMEOUT_SECONDS = 60
+_DOCKER = (
+    'socket=/var/run/docker.sock; sudo=; [ -z "$DOCKER_HOST" ] && [ -S $socket ] && '
+    "[ ! -w $socket ] && sudo='sudo -n'; exec $sudo docker "
+)
+
+
+class Host:
+    def __init__(self, node: Node, transport: paramiko.Transport) -> None:
+        self.node, self.name = node, node.name
+        self.user = transport.get_username() or ""
+        self._transport = transport
+        self._engine: docker.APIClient | None = None
+        self._opening = threading.Lock()
+
+    def start(
+        self,
+        script: str,
+        *,
+        timeout: float | None = TIMEOUT_SECONDS,
+        terminal: tuple[str, int, int] | None = None,
+    ) -> Process:
+        """Start a POSIX shell script. `timeout` limits silence, not the whole run."""
+        log.debug("%s$ %s", self.name, script.removeprefix(_DOCKER[: -len("docker ")]))
+        channel = self._transport.open_session(timeout=TIMEOUT_SECONDS)
+        if terminal:
+            channel.get_pty(*terminal)
+        return Process(channel, script, timeout)
+
+    def run(
+        self, script: str, stdin: Iterable[bytes] = (), timeout: float | None = TIMEOUT_SECONDS
+    ) -> Result:
+        with self.start(script, timeout=timeout) as process:
+            process.feed(stdin)
+            return process.finish()
+
+    @property
+    def engine(self) -> "docker.APIClient":
+        from provision.remote.engine import open_engine  # the SDK is slow to import
+
+        with self._opening:
+            self._engine = self._engine or open_engine(
+                dial=lambda: self.start(docker_command(["system", "dial-stdio"])),
+                ask_cli=lambda: self.run(docker_command(["version"])),
+            )
+            return self._engine
+
+
+def docker_command(words: Sequence[str]) -> str:
+    """The docker command, through `sudo -n` where the login may not open the engine's socket."""
+    return _DOCKER + shlex.join(words)

@@ -1,0 +1,1 @@
+"""Submit, follow and stop runs, and read their records."""

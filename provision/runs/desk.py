@@ -1,0 +1,110 @@
+"""A conversation with the node program on a host that can see the records."""
+
+import getpass
+import io
+import json
+import logging
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from provision.cluster.node_program import node_command, node_failure
+from provision.errors import BadInput, GlmctlError, Problem
+from provision.remote import Fleet, Host, merged, problems_of
+from provision.runs.run import Run, pick_run
+from provision.spec import Inventory
+
+log = logging.getLogger(__name__)
+
+SUPERVISOR_SECONDS = 15
+
+
+class Desk:
+    def __init__(self, host: Host, container: str) -> None:
+        self.host, self._container = host, container
+        self.user, self.operator = host.user, getpass.getuser()
+        self._process = host.start(node_command(container, "serve"))
+        self._answers = io.BufferedReader(self._process)
+        greeting = self._answer()
+        self.has_records: bool = greeting["has_records"]
+        self.roster: Mapping[str, Any] = greeting["roster"]
+        self.image: str = greeting["image"]
+
+    def submit(self, request: Mapping[str, Any]) -> Run:
+        return Run.from_record(self._ask("submit", request=request))
+
+    def runs(self) -> list[Run]:
+        return [Run.from_record(record) for record in self._ask("list")["runs"]]
+
+    def pick(self, wanted: str | None) -> Run:
+        return pick_run(self.runs(), wanted, self.user, self.operator)
+
+    def ask_to_stop(self, run: Run) -> None:
+        self._ask("stop", run=run.id, user=self.user)
+
+    def read(self, run: Run, offset: int | None, wait: float) -> tuple[Run, bytes]:
+        """How the run stands, and its output past `offset` unless that is None."""
+        answer = self._ask("read", run=run.id, offset=offset, wait=wait)
+        return Run.from_record(answer["run"]), bytes.fromhex(answer["data"])
+
+    def follow(self, run: Run, output: Callable[[bytes], object], to_the_end: bool = True) -> Run:
+        offset, began, told = 0, time.monotonic(), None
+        while True:
+            run, data = self.read(run, offset, wait=1 if to_the_end else 0)
+            offset += len(data)
+            if data:
+                output(data)
+            elif run.is_over or not to_the_end:
+                return run
+            reason = run.reason if run.state == "queued" else None
+            if run.is_unseen and time.monotonic() - began > SUPERVISOR_SECONDS:
+                reason = "the supervisor does not answer; see `glmctl swarm status`"
+            if reason and reason != told:
+                log.info("%s is queued: %s", run.id, told := reason)
+
+    def _ask(self, call: str, **arguments: object) -> dict[str, Any]:
+        try:
+            self._process.sendall(json.dumps({"call": call, **arguments}).encode() + b"\n")
+            answer = self._answer()
+        except (OSError, GlmctlError) as error:
+            cause = problems_of(error, self.host.name)[0].cause
+            fix = "Runs do not depend on this connection. `glmctl runs` shows how they stand."
+            raise GlmctlError(Problem(cause, fix, self.host.name)) from error
+        if "error" in answer:
+            fix = "Make room, or mend the folder's permissions."
+            cause = f"the run records cannot be used: {answer['error']}"
+            raise GlmctlError(Problem(cause, fix, self.host.name))
+        return answer
+
+    def _answer(self) -> dict[str, Any]:
+        line = self._answers.readline()
+        if not line.startswith(b"{"):
+            raise BadInput(node_failure(self._container, self._process.finish()))
+        return dict(json.loads(line.decode(errors="replace")))
+
+    def close(self) -> None:
+        self._process.close()
+
+
+@contextmanager
+def open_desk(inventory: Inventory, fleet: Fleet) -> Iterator[Desk]:
+    """On the first host that answers and has the records: usually one connection in all."""
+    problems: list[Problem] = []
+    for nodes in (inventory.nodes[:1], inventory.nodes[1:]):
+        connected = fleet.connect(nodes)
+        problems += (problem for found in connected.failures.values() for problem in found)
+        for name, host in connected.values.items():
+            try:
+                desk = Desk(host, inventory.container_name(host.node))
+            except Exception as error:
+                problems += problems_of(error, name)
+                continue
+            try:
+                if desk.has_records:
+                    yield desk
+                    return
+            finally:
+                desk.close()
+    none = Problem("no host holds the run records", "Run `glmctl swarm up`.")
+    raise BadInput(*merged(problems) or [none])

@@ -1,0 +1,23 @@
+"""How the wrapper tells a rank's death from other failures. Sent with each request."""
+
+_LAUNCHER = (
+    r"(^|[/\s])(deepspeed|torchrun|accelerate launch|mpirun|orted)(\s|$)"
+    r"|-m (deepspeed\.launcher\.launch|torch\.distributed\.(run|launch))\b"
+)
+
+# Scripts ask their peers such things over SSH, and an exit code other than 0 is an answer.
+_HOUSEKEEPING = (
+    r"^\s*(\[|(\S*/)?(test|true|false|p?kill|killall|pgrep|ps|grep|ls|stat|cat|which|command|type"
+    r"|hostname|mkdir|rm|fuser|lsof|nvidia-smi|cnmon|npu-smi|rocm-smi)(\s|;|$))"
+    r"(?![\s\S]*[;&]\s*\S*(python|deepspeed|torchrun|accelerate|bash)\S*\s)"
+)
+
+# A launch on one host bypasses SSH, and a script may hide the launcher's exit code.
+_FAILURES = (
+    r"(?<=\] )exits with return code = -?[1-9]\d*",  # DeepSpeed 0.5 and later
+    r"subprocess\.CalledProcessError: Command '\[[^\n]*--local[_-]rank=\d+",  # 0.3; torch 1.x
+    r"torch\.distributed\.elastic\.multiprocessing\.errors\.ChildFailedError",  # torchrun
+    r"(?m)(?<=: )ssh exited with exit code 255$",  # pdsh did not reach a host
+)
+
+PATTERNS = {"launcher": _LAUNCHER, "housekeeping": _HOUSEKEEPING, "failures": _FAILURES}

@@ -1,0 +1,58 @@
+"""A run, as its record tells it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, Self
+
+from provision.errors import BadInput, Problem
+
+FINAL_STATES = ("succeeded", "failed", "stopped")
+
+
+@dataclass(frozen=True)
+class Run:
+    id: str
+    job: str | None = None
+    user: str | None = None  # the login on the hosts
+    operator: str | None = None  # the account that glmctl ran under
+    hosts: list[str] = field(default_factory=list)
+    state: str = "queued"
+    restarts: int = 0
+    reason: str | None = None  # why it failed, or what it waits for
+    failed_host: str | None = None
+    exit_code: int | None = None
+    stopped_by: str | None = None
+    command: str | None = None
+    submitted: str | None = None
+    started: str | None = None
+    ended: str | None = None
+    folder: str | None = None  # of the record, as a container sees it
+    save_dir: str | None = None
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        known = {item.name for item in fields(cls)}
+        return cls(**{key: value for key, value in record.items() if key in known})
+
+    @property
+    def is_over(self) -> bool:
+        return self.state in FINAL_STATES
+
+    @property
+    def is_unseen(self) -> bool:
+        """No supervisor has looked at it yet."""
+        return self.state == "queued" and self.reason is None
+
+
+def pick_run(runs: Sequence[Run], wanted: str | None, user: str, operator: str) -> Run:
+    """By id or by number; else the caller's own newest. `runs` has the newest first."""
+    if wanted is None:
+        found = (run for run in runs if (run.user, run.operator) == (user, operator))
+        cause = "you have launched no run here"
+    else:
+        number = wanted.removeprefix("run-").lstrip("0")
+        found = (run for run in runs if run.id.removeprefix("run-").lstrip("0") == number)
+        cause = f"there is no run `{wanted}`"
+    if run := next(found, None):
+        return run
+    raise BadInput(Problem(cause, "`glmctl runs` lists the runs and their ids."))

@@ -1,0 +1,1 @@
+"""One function a command: the public API, and the only place that combines features."""

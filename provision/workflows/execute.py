@@ -1,0 +1,86 @@
+"""`exec` and `shell`."""
+
+import difflib
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from provision.cluster.node_program import is_unreached, node_command, node_failure
+from provision.errors import BadInput, GlmctlError, Problem
+from provision.remote import Fleet, Host, Result, Trust, fan_out, naming
+from provision.remote.terminal import interact, terminal_size
+from provision.spec import Inventory, Node
+
+
+@dataclass(frozen=True)
+class Answer:
+    host: str
+    exit_code: int | None  # None where the command could not be started
+    stdout: str
+    stderr: str
+
+
+@dataclass(frozen=True)
+class Answers:
+    results: list[Answer]
+    problems: list[Problem]
+
+    @property
+    def ok(self) -> bool:
+        return all(answer.exit_code == 0 for answer in self.results)
+
+
+def execute(
+    inventory: Inventory, words: Sequence[str], *, on_host: bool = False, trust: Trust | None = None
+) -> Answers:
+    """Run the words, with no shell in between, in every container or on every host."""
+    if not words:
+        raise BadInput(
+            Problem("there is no command", "Give it after `--`: `glmctl exec -- df -h`.")
+        )
+
+    def run(host: Host) -> Result:
+        container = inventory.container_name(host.node)
+        script = shlex.join(words) if on_host else node_command(container, "execute", *words)
+        with host.start(script, timeout=None) as process:
+            if on_host:  # in a container, the open input is how the command knows we are here
+                process.feed(())
+            result = process.finish()
+        if not on_host and is_unreached(result):
+            raise GlmctlError(node_failure(container, result))
+        return result
+
+    with Fleet(trust) as fleet:
+        connected = fleet.connect(inventory.nodes)
+        outcome = fan_out(connected.values, run, width=len(inventory.nodes))
+    outcome.failures.update(connected.failures)
+    answers = [
+        Answer(node.name, result.code, result.stdout.decode(errors="replace"), result.stderr)
+        if (result := outcome.values.get(node.name))
+        else Answer(node.name, None, "", "")
+        for node in inventory.nodes
+    ]
+    return Answers(answers, outcome.problems)
+
+
+def shell(inventory: Inventory, host: str | None = None, *, trust: Trust | None = None) -> int:
+    """A shell in one container, on this process's standard streams. Returns its exit code."""
+    node = find_node(inventory, host)
+    terminal = terminal_size()
+    script = node_command(
+        inventory.container_name(node), "shell", terminal=terminal and terminal[0]
+    )
+    with Fleet(trust) as fleet:
+        connected = fleet.connect([node]).or_raise(BadInput)[node.name]
+        with naming(node.name), connected.start(script, timeout=None, terminal=terminal) as process:
+            return interact(process, is_terminal=bool(terminal))
+
+
+def find_node(inventory: Inventory, name: str | None) -> Node:
+    """By its own name or its container's; with no name, the first."""
+    for node in inventory.nodes:
+        if name in (None, node.name, inventory.container_name(node)):
+            return node
+    near = difflib.get_close_matches(name or "", [node.name for node in inventory.nodes], 1)
+    fix = f"Did you mean `{near[0]}`?" if near else "`glmctl swarm status` lists the hosts."
+    raise BadInput(Problem(f"has no host `{name}`", fix, inventory.where("nodes")))

@@ -1,0 +1,117 @@
+"""`swarm up`, `swarm status` and `swarm down`."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, suppress
+
+from provision.cluster.apply import Plan, apply, changes_of, make_plan
+from provision.cluster.blueprint import Blueprint, draw
+from provision.cluster.checks import check_hosts
+from provision.cluster.facts import Facts
+from provision.cluster.gather import gather
+from provision.cluster.names import Names
+from provision.cluster.phases import DOWN, UP
+from provision.cluster.phases.containers import RemoveContainer
+from provision.cluster.phases.supervisor import await_supervisor
+from provision.cluster.phases.teardown import Teardown
+from provision.cluster.status import Status, status_of
+from provision.cluster.trust import key_files
+from provision.cluster.verify import verify_mesh
+from provision.errors import BadInput, GlmctlError, Problem
+from provision.image.supply import Supply
+from provision.remote import Fleet, Trust, merged
+from provision.runs.desk import open_desk
+from provision.runs.stop import stop_runs
+from provision.spec import Inventory
+from provision.workflows.outcome import Changes
+
+log = logging.getLogger(__name__)
+
+
+def swarm_up(
+    inventory: Inventory, *, dry_run: bool = False, force: bool = False, trust: Trust | None = None
+) -> Changes:
+    """Bring the hosts to what the inventory says, with the fewest changes, and prove it."""
+    with Fleet(trust) as fleet, ExitStack() as locks:
+        supply = Supply(inventory, fleet)
+        facts, gone = gather(inventory, fleet, image=supply.name, locks=None if dry_run else locks)
+        want = blueprint(inventory, facts, supply)
+        if problems := check_hosts(want, facts):
+            raise BadInput(*problems)
+        plan = make_plan(UP, want, facts)
+        _spare_live_runs(plan, force)
+        for host in gone:
+            log.warning(
+                "%s has left the inventory, but cannot be reached to remove its container", host
+            )
+        if not dry_run:
+            apply(plan, fleet)
+            verify_mesh(want, fleet)
+            await_supervisor(want, facts, fleet)
+        return Changes.of(plan, dry_run)
+
+
+def blueprint(
+    inventory: Inventory, facts: Facts, supply: Supply, prefer_local: bool = False
+) -> Blueprint:
+    held = {name: host.image for name, host in facts.hosts.items()}
+    origin = supply.origin(held, facts.hosts[inventory.nodes[0].name].architecture, prefer_local)
+    return draw(inventory, facts, supply, origin, key_files(facts.stored))
+
+
+def swarm_status(inventory: Inventory, *, trust: Trust | None = None) -> Status:
+    with Fleet(trust) as fleet:
+        return status_of(inventory, *gather(inventory, fleet, need_all=False, patient=False))
+
+
+def swarm_down(
+    inventory: Inventory,
+    *,
+    dry_run: bool = False,
+    force: bool = False,
+    purge: bool = False,
+    trust: Trust | None = None,
+) -> Changes:
+    """Remove what glmctl made, from every host that answers. Images and data stay."""
+    with Fleet(trust) as fleet, ExitStack() as locks:
+        facts, failures = gather(
+            inventory, fleet, locks=None if dry_run else locks, need_all=False, patient=False
+        )
+        problems = merged(problem for found in failures.values() for problem in found)
+        if not facts.hosts:
+            raise BadInput(*problems)
+        bystanders = facts.swarm.bystanders if facts.swarm else ()
+        if bystanders:
+            log.warning("the swarm stays, since others use it: %s", ", ".join(bystanders))
+        plan = make_plan(DOWN, Teardown(Names(inventory.name), purge, bool(bystanders)), facts)
+        _spare_live_runs(plan, force)
+        if not dry_run:
+            if any(_live_runs(plan)):
+                _stop_all_runs(inventory, fleet)
+            apply(plan, fleet)
+        return Changes.of(plan, dry_run, problems)
+
+
+def _live_runs(plan: Plan) -> Iterator[tuple[str, str]]:
+    for change in changes_of(plan):
+        if isinstance(change, RemoveContainer):
+            yield from ((change.host, run) for run in change.container.runs)
+
+
+def _spare_live_runs(plan: Plan, force: bool) -> None:
+    problems = [
+        Problem(
+            f"{run} is running in a container that would be removed",
+            f"Wait for it, end it with `glmctl stop {run}`, or add --force.",
+            host,
+        )
+        for host, run in _live_runs(plan)
+    ]
+    if problems and not force:
+        raise BadInput(*merged(problems))
+
+
+def _stop_all_runs(inventory: Inventory, fleet: Fleet) -> None:
+    """So that their records say so, and no queued run starts with the next `swarm up`."""
+    with suppress(GlmctlError), open_desk(inventory, fleet) as desk:
+        stop_runs(desk, [run for run in desk.runs() if not run.is_over])
