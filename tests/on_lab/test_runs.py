@@ -1,0 +1,158 @@
+"""Runs on the small image, where `sleep` stands for a rank and pdsh is real."""
+
+import base64
+import json
+import os
+import pty
+import signal
+
+import pytest
+
+from tests.support.glmctl import eventually
+
+pytestmark = pytest.mark.lab
+
+ODD = "a b 'c' \"d\" $HOME `id` %n =\n中文"
+PDSH = 'pdsh -R ssh -w "$(cut -d" " -f1 hostfile.txt | paste -sd,)"'
+JOBS = {
+    "greet": {"command": 'printf "%s|" "$GREETING"', "env": {"GREETING": "hello"}},
+    # As GLM's script with DeepSpeed 0.3: pdsh has no -S, and the script exits 0 whatever happens.
+    "second-rank-dies": f"{PDSH} 'sleep 600 & test $NODE_RANK = 1 && exit 7; wait'; exit 0",
+    "last-words": f"{PDSH} 'exit $((NODE_RANK * 9))'; exit 0",
+    "tidy": f"{PDSH} pkill -9 python; {PDSH} test -e /nothing; echo tidied",
+    "runaway": f"{PDSH} 'env -i setsid sleep 600 >/dev/null 2>&1 &'; trap '' TERM; sleep 600",
+    "odd": f"{PDSH} 'printenv ODD OWN | base64 -w0; echo'",
+}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def cluster(glmctl, lab):
+    nodes = [{"host": h.address, "slots": 2, "env": {"OWN": h.name}} for h in lab.hosts[:2]]
+    glmctl.describe(2, nodes=nodes, jobs=JOBS, env={"PLAIN": "0755"}).up()
+
+
+def test_a_job_finds_its_variables_and_leaves_a_record(glmctl):
+    first, second = glmctl.hosts
+    result = glmctl("launch", "--run-on", "all", "--", "env")
+    seen = {host.address: {} for host in glmctl.hosts}
+    for line in result.stdout.splitlines():
+        host, _, setting = line.partition(": ")
+        seen[host].update([setting.split("=", 1)])
+    [run] = glmctl.json("runs")
+    assert (run["job"], run["user"], run["state"], run["restarts"]) == (
+        "env",
+        "root",
+        "succeeded",
+        0,
+    )
+    assert run["hosts"] == list(seen)
+    for rank, env in enumerate(seen.values()):
+        assert (env["NNODES"], env["NODE_RANK"], env["NPROC_PER_NODE"]) == ("2", str(rank), "2")
+        assert (env["GLMCTL_RUN"], env["PLAIN"]) == (run["id"], "0755")
+        assert env["MASTER_ADDR"] in glmctl.inside(first, "hostname -I").split()
+        assert env["MASTER_PORT"] == seen[first.address]["MASTER_PORT"]
+
+    folder = run["folder"]
+    request = json.loads(second.run(f"cat {folder}/request.json"))
+    assert (request["version"], request["command"]) == (1, "env")
+    assert request["inventory"]["text"] == glmctl.path.read_text()
+    assert request["image"]["fingerprint"]
+    assert second.run(f"cat {folder}/attempt-1/.deepspeed_env") == "DS_ACCELERATOR=cpu\nPLAIN=0755"
+    assert second.run(f"cat {folder}/attempt-1/hostfile.txt").count("slots=2") == 2
+    assert glmctl("logs", "--no-follow").stdout == result.stdout
+
+
+def test_words_and_values_arrive_as_typed(glmctl):
+    assert glmctl("launch", "greet", "--", ODD, "--json").stdout == f"hello|{ODD}|--json|"
+    lines = glmctl("launch", "odd", "--env", f"ODD={ODD}").stdout.splitlines()
+    arrived = dict(line.split(": ") for line in lines)
+    for host in glmctl.hosts:
+        assert base64.b64decode(arrived[glmctl.container(host)]).decode() == f"{ODD}\n{host.name}\n"
+
+
+@pytest.mark.parametrize(("job", "code"), [("second-rank-dies", 7), ("last-words", 9)])
+def test_a_rank_that_dies_on_the_second_host_fails_the_run(glmctl, job, code):
+    run = glmctl.json("launch", job, code=1)
+    assert (run["state"], run["exit_code"]) == ("failed", code)
+    assert run["failed_host"] == glmctl.hosts[1].address
+    assert glmctl.sleepers() == [0, 0]
+
+
+def test_a_scripts_housekeeping_is_no_failure(glmctl):
+    assert glmctl("launch", "tidy").stdout.endswith("tidied\n")
+
+
+def test_a_missing_command_fails_with_its_message(glmctl):
+    result = glmctl("launch", "--", "no-such-program", code=1)
+    assert "no-such-program: command not found" in result.stdout
+    assert "exited with code 127" in result.stderr
+
+
+def test_stop_leaves_no_rank_and_touches_nothing_else(glmctl):
+    second = glmctl.hosts[1]
+    second.run(f"docker exec -d {glmctl.container(second)} sleep 601")
+    run = glmctl("launch", "--detach", "runaway").stdout.strip()
+    eventually(lambda: glmctl.sleepers() == [2, 1])
+    dropped, waiting = (glmctl("launch", "-d", "greet").stdout.strip() for _ in range(2))
+
+    assert glmctl.json("stop", dropped)["state"] == "stopped"
+    assert [found["state"] for found in glmctl.json("runs")[:3]] == ["queued", "stopped", "running"]
+    assert glmctl.json("stop", run)["state"] == "stopped"
+    assert glmctl.sleepers() == [0, 0]
+    assert glmctl("logs", "--exit-status", waiting).stdout == "hello|"
+    assert second.run("pkill -cfx 'sleep 601'") == "1"
+
+
+def test_a_run_outlives_its_follower_and_its_supervisor(glmctl):
+    script = "echo before; until test -e /shared/go; do sleep 0.1; done; echo after"
+    follower = glmctl.start("launch", "--", "sh", "-c", script)
+    assert follower.stdout.readline() == "before\n"
+    follower.send_signal(signal.SIGINT)
+    assert "goes on" in follower.communicate()[1]
+    assert follower.returncode == 130
+
+    for host in glmctl.hosts:
+        host.run("docker ps -q -f name=supervisor | xargs -r docker kill")
+    glmctl.hosts[0].run("touch /shared/go")
+    assert glmctl("logs", "--exit-status").stdout == "before\nafter\n"
+
+
+def test_a_damaged_record_hides_no_other(glmctl):
+    before = glmctl.json("runs")
+    glmctl.hosts[0].run(f"echo '{{' > {before[-1]['folder']}/state.json")
+    after = glmctl.json("runs")
+    assert after[:-1] == before[:-1]
+    assert "state.json is damaged" in after[-1]["reason"]
+
+
+def test_exec_merges_equal_answers_and_names_the_odd_one(glmctl):
+    first, second = glmctl.hosts
+    [line] = glmctl("exec", "--", "printenv", "PLAIN").stdout.splitlines()
+    assert line.endswith("]: 0755")
+    result = glmctl("exec", "--", "sh", "-c", f"test $OWN = {first.name}", code=1)
+    assert result.stderr == f"{second.address}: exit code 1\n"
+    answers = glmctl.json("exec", "--on-host", "--", "hostname")["results"]
+    assert [answer["stdout"] for answer in answers] == [f"{first.name}\n", f"{second.name}\n"]
+
+
+def test_an_interrupted_exec_leaves_nothing_running(glmctl):
+    process = glmctl.start("exec", "--", "sleep", "600")
+    eventually(lambda: glmctl.sleepers() == [1, 1])
+    process.send_signal(signal.SIGINT)
+    process.communicate()
+    assert process.returncode == 130
+    eventually(lambda: glmctl.sleepers() == [0, 0])
+
+
+def test_shell_works_from_a_pipe_and_on_a_terminal(glmctl):
+    second = glmctl.hosts[1]
+    piped = glmctl("shell", second.address, stdin="echo $OWN $PWD; exit 3\n", code=3)
+    assert piped.stdout == f"{second.name} /workspace\n"
+
+    ours, theirs = pty.openpty()
+    process = glmctl.start("shell", stdin=theirs, stdout=theirs)
+    screen = b""
+    while b"# " not in screen:
+        screen += os.read(ours, 4096)
+    os.write(ours, b"test -t 0 && exit 4\n")
+    assert process.wait(60) == 4
