@@ -14,9 +14,9 @@ from provision.remote import Host, Process, fan_out
 WAIT_SECONDS = 10
 RENEW_SECONDS = 20
 # A folder, because every user may open one that another made in /tmp.
-_FOLDER = "/tmp/glmctl.lock"
-_SCRIPT = f"""umask 022; mkdir -p {_FOLDER} 2>/dev/null || lock=/tmp
-exec flock -w {WAIT_SECONDS} -E 75 "${{lock:-{_FOLDER}}}" sh -c '
+FOLDER = "/tmp/glmctl.lock"
+_SCRIPT = """umask 022; mkdir -p {folder} 2>/dev/null || lock=/tmp
+exec flock -w {wait} -E 75 "${{lock:-{folder}}}" sh -c '
 echo held; while [ -n "$(timeout 120 head -c 1)" ]; do :; done'"""
 
 
@@ -47,7 +47,7 @@ def _renew(held: list[Process], released: threading.Event) -> None:
 
 
 def _take(host: Host) -> Process:
-    process = host.start(_SCRIPT)
+    process = host.start(_SCRIPT.format(folder=FOLDER, wait=WAIT_SECONDS))
     if process.receive():
         return process
     result = process.finish()

@@ -13,6 +13,7 @@ import paramiko
 from provision.errors import BadInput, Problem
 from provision.remote.host_keys import KnownHosts, Policy
 from provision.remote.login import Login
+from provision.remote.proxy import Proxy
 from provision.remote.route import Route
 
 KEEPALIVE_SECONDS = 5
@@ -42,21 +43,26 @@ def connect(
         user=route.user,
         port=route.port,
         config=_blank_config(),
-        gateway=route.proxy_command or False,
+        gateway=False,
         connect_kwargs=dict(options, timeout=route.timeout),
     )
     client: paramiko.SSHClient = connection.client
     client.set_missing_host_key_policy(policy)
+    began, proxy = time.monotonic(), None
     try:
-        if jump:
+        if route.proxy_command:
+            proxy = connection.connect_kwargs["sock"] = Proxy(route.proxy_command)
+        elif jump:
             connection.connect_kwargs["sock"] = jump.open_channel(
                 "direct-tcpip", (route.hostname, route.port), ("", 0), timeout=route.timeout
             )
         connection.open()
     except BaseException as error:
         client.close()
+        if proxy:
+            proxy.close()
         if isinstance(error, OSError | EOFError | paramiko.SSHException):
-            raise BadInput(_unreachable(route, error)) from error
+            raise BadInput(_unreachable(route, error, time.monotonic() - began)) from error
         raise
     silence = SILENT_TIMEOUTS * route.timeout
     threading.Thread(target=_watch, args=(connection.transport, silence), daemon=True).start()
@@ -64,7 +70,7 @@ def connect(
 
 
 def _transport(policy: Policy, sock: Any, **options: Any) -> paramiko.Transport:
-    if isinstance(sock, socket.socket):
+    if isinstance(sock, socket.socket) and not isinstance(sock, Proxy):
         sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # else 40 ms a command
     transport = paramiko.Transport(sock, **options)
     # Ask for a kind of key that is on file, or a known host would look changed.
@@ -87,17 +93,20 @@ def _watch(transport: paramiko.Transport, silence: float) -> None:
         alarm.cancel()
 
 
-def _unreachable(route: Route, error: Exception) -> Problem:
+def _unreachable(route: Route, error: Exception, waited: float) -> Problem:
     if isinstance(error, socket.gaierror):
         return Problem("its name does not resolve", "Correct the name, or add it to ~/.ssh/config.")
     if isinstance(error, paramiko.ChannelException):
         detail = "the jump host cannot reach it"
     elif isinstance(error, paramiko.ssh_exception.NoValidConnectionsError):
         detail = str(next(iter(error.errors.values())).strerror).lower()  # type: ignore[attr-defined]
-    elif isinstance(error, TimeoutError):
+    elif isinstance(error, TimeoutError) or waited >= route.timeout:
         detail = f"no answer in {route.timeout:g} s"
     else:
         detail = str(error) or "the connection closed"
+    if route.proxy_command:
+        cause = f"is unreachable through its ProxyCommand: {detail}"
+        return Problem(cause, f"Try `{route.proxy_command}` by hand, or mend ~/.ssh/config.")
     return Problem(
         f"SSH on port {route.port} is unreachable: {detail}",
         "Check that the host is on and sshd runs, or set `ssh.port` or `ssh.jump`.",

@@ -13,6 +13,8 @@ import paramiko
 from provision.errors import BadInput, Problem
 from provision.remote.route import Route
 
+_OTHER_FILE = "Mend that, or name another file as `ssh.known_hosts`."
+
 
 @dataclass(frozen=True)
 class UnknownKey:
@@ -58,6 +60,9 @@ def _read(path: Path) -> Iterator[_Entry]:
         lines = path.read_text(errors="replace").splitlines()
     except FileNotFoundError:
         return
+    except OSError as error:
+        cause = f"{path} cannot be read: {error.strerror}"
+        raise BadInput(Problem(cause, _OTHER_FILE)) from error
     for number, line in enumerate(lines, 1):
         words = line.split()
         marker = words.pop(0) if words and words[0].startswith("@") else ""
@@ -79,10 +84,14 @@ class KnownHosts:
     def accept(self, key: UnknownKey) -> None:
         known = self._files.setdefault(key.file, [])
         known.append(_Entry("", key.name, key.kind, key.blob, str(key.file)))
-        key.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        unfinished = key.file.exists() and key.file.read_bytes()[-1:] not in (b"", b"\n")
-        with key.file.open("a") as file:
-            file.write("\n" * unfinished + f"{key.name} {key.kind} {key.blob}\n")
+        try:
+            key.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+            unfinished = key.file.exists() and key.file.read_bytes()[-1:] not in (b"", b"\n")
+            with key.file.open("a") as file:
+                file.write("\n" * unfinished + f"{key.name} {key.kind} {key.blob}\n")
+        except OSError as error:
+            cause = f"cannot be written: {error.strerror}"
+            raise BadInput(Problem(cause, _OTHER_FILE, str(key.file))) from error
 
 
 class Policy(paramiko.MissingHostKeyPolicy):

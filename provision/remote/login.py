@@ -1,9 +1,13 @@
 """Which keys a login offers, and in what order."""
 
+import io
 from collections.abc import Iterator
 from pathlib import Path
 
 import paramiko
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
 from paramiko.auth_strategy import AuthSource, AuthStrategy, InMemoryPrivateKey, SourceResult
 from paramiko.pkey import UnknownKeyType
 
@@ -11,6 +15,14 @@ from provision.errors import BadInput, Problem
 from provision.remote.route import Route
 
 DEFAULT_KEYS = ("id_ed25519", "id_ecdsa", "id_rsa")
+_NO_KEY = (
+    TypeError,
+    ValueError,
+    OSError,
+    paramiko.SSHException,
+    UnknownKeyType,
+    UnsupportedAlgorithm,
+)
 
 
 class Login(AuthStrategy):
@@ -41,8 +53,8 @@ class Login(AuthStrategy):
     def _from_files(self, paths: list[Path]) -> Iterator[AuthSource]:
         for path in filter(Path.is_file, paths):
             try:
-                key = paramiko.PKey.from_path(path)
-            except (TypeError, ValueError, OSError, paramiko.SSHException, UnknownKeyType):
+                key = _load(path)
+            except _NO_KEY:
                 self._unusable.append(path)
             else:
                 yield InMemoryPrivateKey(self._route.user, key)
@@ -67,6 +79,24 @@ class Login(AuthStrategy):
         return Problem(
             cause, "Authorise your key with `ssh-copy-id`, or set `ssh.user`, `ssh.key`."
         )
+
+
+def _load(path: Path) -> paramiko.PKey:
+    try:
+        return paramiko.PKey.from_path(path)
+    except paramiko.SSHException:
+        # paramiko misreads PKCS#8, and some keys that have no comment.
+        data = path.read_bytes()
+        if b"OPENSSH PRIVATE KEY" in data:
+            key: object = serialization.load_ssh_private_key(data, password=None)
+        else:
+            key = serialization.load_pem_private_key(data, password=None)
+        if not isinstance(key, rsa.RSAPrivateKey | ec.EllipticCurvePrivateKey):
+            raise
+    form = serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL
+    plain = key.private_bytes(*form, serialization.NoEncryption()).decode()
+    kind = paramiko.RSAKey if isinstance(key, rsa.RSAPrivateKey) else paramiko.ECDSAKey
+    return kind.from_private_key(io.StringIO(plain))
 
 
 def _public_half(path: Path) -> list[str]:

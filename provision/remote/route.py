@@ -4,6 +4,7 @@ import getpass
 import glob
 import re
 import shlex
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -39,22 +40,45 @@ def load_ssh_config() -> paramiko.SSHConfig:
         raise BadInput(Problem(f"cannot be read: {error}", "Mend it.", str(path))) from error
 
 
-def _with_includes(path: Path, section: str = "Host *", depth: int = 0) -> str:
-    """paramiko does not follow `Include`."""
+def _with_includes(path: Path, within: str = "", depth: int = 0) -> str:
+    """paramiko does not follow `Include`. `within` has the criteria of the sections around it."""
     if depth > MAX_DEPTH:
         raise ValueError(f"{path} includes itself")
-    lines = []
+    lines, criteria = [], within
     for line in path.read_text(errors="replace").splitlines():
-        include = re.match(r"\s*include[\s=]+(.*)", line, re.IGNORECASE)
-        if re.match(r"\s*(host|match)[\s=]", line, re.IGNORECASE):
-            section = line
-        if not include:
+        setting = re.match(r"\s*(\w+)[\s=]+(.*)", line)
+        keyword, value = (setting[1].lower(), setting[2].strip()) if setting else ("", "")
+        if keyword in ("host", "match"):
+            criteria = f"{within} {_criteria(keyword, value)}".strip()
+            lines.append(_section(criteria))
+        elif keyword == "include":
+            for found in _included(value):
+                lines += [_with_includes(found, criteria, depth + 1), _section(criteria)]
+        elif keyword in ("proxycommand", "proxyjump"):
+            # One key for both, so that the first found wins, and with its % tokens left alone.
+            lines.append(f"proxy {keyword} {value}")
+        else:
             lines.append(line)
-            continue
-        for pattern in shlex.split(include[1], comments=True):
-            for found in sorted(glob.glob(str(Path.home() / ".ssh" / Path(pattern).expanduser()))):
-                lines += [_with_includes(Path(found), section, depth + 1), section]
     return "\n".join(lines)
+
+
+def _criteria(keyword: str, value: str) -> str:
+    words = shlex.split(value, comments=True)
+    if words in (["*"], ["all"]):
+        return ""
+    if keyword == "host":
+        return shlex.join(["originalhost", ",".join(words)])
+    return shlex.join(word for word in words if word != "all")
+
+
+def _section(criteria: str) -> str:
+    return f"Match {criteria}" if criteria else "Host *"
+
+
+def _included(patterns: str) -> Iterator[Path]:
+    for pattern in shlex.split(patterns, comments=True):
+        found = glob.glob(str(Path.home() / ".ssh" / Path(pattern).expanduser()))
+        yield from filter(Path.is_file, map(Path, sorted(found)))
 
 
 def route_to(host: str, ssh: SshSpec, config: paramiko.SSHConfig, depth: int = 0) -> Route:
@@ -62,14 +86,24 @@ def route_to(host: str, ssh: SshSpec, config: paramiko.SSHConfig, depth: int = 0
         raise BadInput(Problem("its jump hosts form a loop", "Mend ProxyJump in ~/.ssh/config."))
     entry = config.lookup(host)
     hostname = entry["hostname"]
-    port = ssh.port or int(entry.get("port", 22))
-    jump = _last_hop(ssh.jump or entry.get("proxyjump", "none"), host, ssh, config, depth)
-    user_files = shlex.split(entry.get("userknownhostsfile", "~/.ssh/known_hosts"))
+    user = ssh.user or entry.get("user") or getpass.getuser()
+    try:
+        port = ssh.port or int(entry.get("port", 22))
+        way, _, proxy = entry.get("proxy", "proxyjump none").partition(" ")
+        tokens = {"%": "%", "h": hostname, "n": host, "p": str(port), "r": user}
+        proxy = re.sub("%([%hnpr])", lambda token: tokens[token[1]], proxy)
+        hops = ssh.jump or (proxy.strip('"') if way == "proxyjump" else "none")
+        jump = _last_hop(hops, host, ssh, config, depth)
+        user_files = shlex.split(entry.get("userknownhostsfile", "~/.ssh/known_hosts"))
+    except ValueError as error:
+        cause = f"its settings in ~/.ssh/config make no sense: {error}"
+        raise BadInput(Problem(cause, "Mend them; `ssh -G HOST` checks them.")) from error
+    by_command = way == "proxycommand" and not ssh.jump and proxy.lower() != "none"
     known_hosts = [str(ssh.known_hosts)] if ssh.known_hosts else user_files
     return Route(
         hostname=hostname,
         port=port,
-        user=ssh.user or entry.get("user") or getpass.getuser(),
+        user=user,
         key=ssh.key,
         identity_files=tuple(Path(name).expanduser() for name in entry.get("identityfile", ())),
         identities_only=entry.get("identitiesonly", "no").lower() == "yes",
@@ -80,7 +114,7 @@ def route_to(host: str, ssh: SshSpec, config: paramiko.SSHConfig, depth: int = 0
         key_name=entry.get("hostkeyalias") or (hostname if port == 22 else f"[{hostname}]:{port}"),
         timeout=ssh.timeout,
         jump=jump,
-        proxy_command=None if jump else entry.get("proxycommand"),
+        proxy_command=proxy if by_command else None,
     )
 
 

@@ -1,0 +1,117 @@
+"""Facts built by hand: bare hosts, and the same hosts after `swarm up`."""
+
+import hashlib
+from dataclasses import replace
+from datetime import UTC, datetime
+from ipaddress import IPv4Network
+from types import SimpleNamespace
+from typing import Any, cast
+
+from provision.accelerators import Hardware
+from provision.cluster import names
+from provision.cluster.blueprint import Blueprint, draw
+from provision.cluster.facts import (
+    Container,
+    Facts,
+    HostFacts,
+    Membership,
+    Network,
+    Service,
+    Swarm,
+    SwarmNode,
+)
+from provision.cluster.phases import supervisor
+from provision.cluster.phases.container_request import container_request
+from provision.cluster.phases.files import files_by_host
+from provision.cluster.system import System
+from provision.cluster.trust import key_files
+from provision.image.identity import Image
+from provision.image.supply import HERE, Origin, Supply
+from tests.spec.reading import read
+
+IMAGE = Image("sha256:1", "f1", datetime(2024, 1, 1, tzinfo=UTC), 1 << 30, "amd64")
+KEYS = key_files({})
+
+
+def bare_host(number: int) -> HostFacts:
+    address = f"192.0.2.{number}"
+    system = System(
+        ssh_address=address,
+        interfaces={address: "eth0"},
+        mtus={"eth0": 1500},
+        networks=frozenset([IPv4Network("192.0.2.0/24")]),
+        listening=frozenset([22]),
+        hardware=Hardware(),
+        missing=frozenset(),
+        free_bytes={"/docker": 1 << 40},
+    )
+    return HostFacts(
+        engine_version="20.10.24+dfsg1",
+        architecture="amd64",
+        live_restore=False,
+        docker_root="/docker",
+        system=system,
+        membership=Membership("inactive", "", False, None, False),
+        containers=(),
+        volumes={},
+        taken_names=(),
+        has_gateway=False,
+        image=None,
+        pinned_image=None,
+    )
+
+
+def bare(count: int) -> Facts:
+    return Facts({f"gpu{n}": bare_host(n) for n in range(1, count + 1)}, {}, None, {})
+
+
+def with_host(facts: Facts, name: str = "gpu1", **changes: Any) -> Facts:
+    return replace(facts, hosts={**facts.hosts, name: replace(facts.hosts[name], **changes)})
+
+
+def with_system(facts: Facts, name: str = "gpu1", **changes: Any) -> Facts:
+    return with_host(facts, name, system=replace(facts.hosts[name].system, **changes))
+
+
+def wanted(facts: Facts, text: str = "") -> Blueprint:
+    nodes = "" if "nodes:" in text else f"\nnodes: [{', '.join(facts.hosts)}]"
+    supply = cast(Supply, SimpleNamespace(name="glm:1"))
+    return draw(read(text + nodes), facts, supply, Origin("copy", HERE, IMAGE), KEYS)
+
+
+def running(count: int, text: str = "") -> Facts:
+    """The first host leads."""
+    facts = bare(count)
+    want, nodes = wanted(facts, text), {}
+    for index, member in enumerate(want.members):
+        node, manages = f"id-{member.name}", index < (3 if count >= 3 else 1)
+        nodes[node] = SwarmNode(node, member.address, manages, index == 0, True)
+        files = files_by_host(want)[member.name]
+        container = Container(
+            id=f"container-{member.name}",
+            name=member.container,
+            digest=container_request(want, member)["Labels"][names.DIGEST],
+            image_id=IMAGE.id,
+            state="running",
+            ssh_port=want.ssh_port,
+            addresses={want.overlay.name if want.overlay else "host": ""},
+            file_digests={name: hashlib.sha256(data).hexdigest() for name, data in files.items()},
+            is_wired=True,
+        )
+        note = {names.SWARM_NODE: node, names.MADE_GATEWAY: "yes"}
+        records = [names.RECORDS] if member.name == want.records_host else []
+        facts = with_host(
+            facts,
+            member.name,
+            membership=Membership("active", node, manages, "glm" if manages else None, False),
+            containers=(container,),
+            volumes={names.MEMBERSHIP: note} | {v: {} for v in (names.STATE, *records)},
+            has_gateway=True,
+            image=IMAGE,
+            pinned_image=IMAGE,
+        )
+    overlay = want.overlay
+    networks = (Network("n", overlay.name, overlay.digest, overlay.subnet),) if overlay else ()
+    pinned_to = want.records_host and f"id-{want.records_host}"
+    service = Service(supervisor._digest(want, IMAGE.fingerprint, pinned_to), "id-gpu1")
+    return replace(facts, swarm=Swarm("gpu1", nodes, networks, service, ()))

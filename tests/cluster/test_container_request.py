@@ -1,0 +1,54 @@
+from typing import Any
+
+import pytest
+
+from provision.accelerators import Hardware
+from provision.cluster.phases.container_request import container_request
+from tests.cluster.imagined import bare, wanted, with_system
+
+
+def host_config(text: str = "", paths: str = "") -> dict[str, Any]:
+    facts = with_system(bare(1), hardware=Hardware(frozenset(paths.split())))
+    want = wanted(facts, text)
+    return dict(container_request(want, want.members[0])["HostConfig"])
+
+
+def test_the_defaults_grant_little_but_unlimited_memlock() -> None:
+    config = host_config()
+    assert (config["Privileged"], config["PidMode"], config["Devices"]) == (False, "", [])
+    assert config["Ulimits"] == [{"Name": "memlock", "Soft": -1, "Hard": -1}]
+    assert config["Init"]
+    assert {mount["Type"] for mount in config["Mounts"]} == {"volume"}
+
+
+def test_what_the_inventory_opts_into() -> None:
+    config = host_config("container: {privileged: true, host_pid: true, shm: 100gb, memlock: 8mb}")
+    assert (config["Privileged"], config["PidMode"]) == (True, "host")
+    assert (config["ShmSize"], config["Ulimits"][0]["Hard"]) == (100 << 30, 8 << 20)
+
+
+def test_mounts_and_storage() -> None:
+    mounts = host_config("mounts: ['/a:/b:ro']\nstorage: /s")["Mounts"]
+    binds = [(m["Source"], m["Target"], m["ReadOnly"]) for m in mounts if m["Type"] == "bind"]
+    assert binds == [("/a", "/b", True), ("/s", "/s", False)]
+
+
+@pytest.mark.parametrize(
+    ("vendor", "mapped", "withheld"),
+    [
+        (
+            "cambricon",
+            "/dev/cambricon_dev1 /dev/cambricon_ipcm1 /dev/cambricon_ctl",
+            "/dev/cambricon_dev0 /dev/cambricon_ipcm0",
+        ),
+        ("amd", "/dev/dri/renderD129 /dev/kfd", "/dev/dri/renderD128"),
+        ("ascend", "/dev/davinci1 /dev/davinci_manager", "/dev/davinci0"),
+        ("nvidia", "", "/dev/nvidia0 /dev/nvidia1"),
+    ],
+)
+def test_only_the_chosen_devices_are_mapped(vendor: str, mapped: str, withheld: str) -> None:
+    text = f"accelerator: {vendor}\nnodes: [{{host: gpu1, devices: [1, /dev/infiniband]}}]"
+    config = host_config(text, f"{mapped} {withheld}")
+    assert {d["PathOnHost"] for d in config["Devices"]} == {*mapped.split(), "/dev/infiniband"}
+    toolkit = [{"Driver": "", "DeviceIDs": ["1"], "Capabilities": [["gpu"]]}]
+    assert config["DeviceRequests"] == (toolkit if vendor == "nvidia" else [])

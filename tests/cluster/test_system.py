@@ -1,0 +1,72 @@
+import socket
+import subprocess
+from ipaddress import IPv4Network
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from provision.accelerators import ACCELERATORS
+from provision.cluster.system import Survey, System
+
+ANSWER = """@ssh
+198.51.100.7 51234 192.0.2.1 22
+@addresses
+2: eth0    inet6 2001:db8::1/64 scope global \\       valid_lft forever preferred_lft forever
+3: bond0.7    inet 192.0.2.1/24 brd 192.0.2.255 scope global bond0.7\\       valid_lft forever
+@links
+2: eth0: <BROADCAST,MULTICAST,UP> mtu 1500 qdisc mq state UP mode DEFAULT
+3: bond0.7@bond0: <BROADCAST,MULTICAST,UP> mtu 9000 qdisc noqueue state UP mode DEFAULT
+@routes
+default via 192.0.2.254 dev bond0.7
+0.0.0.0/1 dev tun0
+blackhole 10.9.0.0/16
+192.0.2.0/24 dev bond0.7 proto kernel scope link src 192.0.2.1
+@ports
+   0: 00000000:0016 00000000:0000 0A 00000000:00000000
+   0: 00000000000000000000000000000000:1F0A 00000000000000000000000000000000:0000 0A 0
+@hardware
+/dev/nvidia0
+@tools
+/usr/bin/nvidia-smi
+@missing
+1
+@free
+
+nas:/my share  1000 900 100  90% /shared
+"""
+
+
+def surveyed(survey: Survey) -> System:
+    return survey.read(
+        subprocess.run(["sh", "-c", survey.script], capture_output=True).stdout.decode()
+    )
+
+
+def test_an_answer() -> None:
+    system = Survey(ACCELERATORS["nvidia"], ["/a", "/b"], ["/gone", "/shared"]).read(ANSWER)
+    assert system.ssh_address == "192.0.2.1"
+    assert list(system.interfaces.items()) == [("192.0.2.1", "bond0.7"), ("2001:db8::1", "eth0")]
+    assert system.mtus == {"eth0": 1500, "bond0.7": 9000}
+    assert system.networks == {IPv4Network("192.0.2.0/24")}
+    assert system.listening == {22, 7946}
+    assert system.hardware.tools == {"nvidia-smi": "/usr/bin/nvidia-smi"}
+    assert system.missing == {"/b"}
+    assert system.free_bytes == {"/shared": 102400}
+
+
+@pytest.mark.parametrize("vendor", ACCELERATORS)
+def test_the_script_under_this_machines_sh(vendor: str, tmp_path: Path) -> None:
+    here, gone = str(tmp_path), str(tmp_path / "gone")
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        system = surveyed(Survey(ACCELERATORS[vendor], [here, gone], [gone, here]))
+        assert listener.getsockname()[1] in system.listening
+    assert system.missing == {gone}
+    assert list(system.free_bytes) == [here]
+
+
+@given(st.text("ab '\"$`\\*;{}\n@é", max_size=12))
+def test_any_path_is_asked_for_as_it_is(name: str) -> None:
+    path = f"/no such folder/{name}"
+    assert surveyed(Survey(ACCELERATORS["cpu"], ["/", path], [])).missing == {path}
