@@ -13,6 +13,14 @@ settings.register_profile("quick", max_examples=50, derandomize=True, deadline=N
 settings.load_profile("quick")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker gets the lab; the other takes the remaining tests."""
+    for item in items:
+        group = "lab" if item.get_closest_marker("lab") else "offline"
+        item.add_marker(pytest.mark.xdist_group(group))
+
+
 @pytest.fixture(scope="session")
 def lab_ground() -> Iterator[tuple["Home", "Ground"]]:
     """The lab's engine and images, for tests that need no host."""

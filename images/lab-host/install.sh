@@ -3,6 +3,7 @@ add_packages docker.io openssh-server openssh-client iproute2 iptables nftables 
 
 install -m 755 "$BUILD/boot.sh" /usr/local/sbin/lab-boot
 install -m 755 "$BUILD/engine.sh" /usr/local/sbin/lab-engine
+ln -sf /usr/local/sbin/lab-engine /etc/init.d/docker  # for `service docker restart`
 
 # Neither is in the docker group. `*` is no password, without locking the login.
 useradd --create-home --shell /bin/bash --password '*' ops

@@ -48,7 +48,11 @@ def observe_host(host: Host, inventory: Inventory, image: str | None, patient: b
         paths=[*(mount.source for mount in inventory.mounts), *storage, *devices],
         disks=[info["DockerRootDir"], *storage],
     )
-    system = survey.read(host.run(survey.script).stdout.decode(errors="replace"))
+    answer = host.run(survey.script)
+    if answer.code:
+        cause = f"a look at the host was cut short: {answer.complaint}"
+        raise BadInput(Problem(cause, "Check that this login can run `sh` there."))
+    system = survey.read(answer.stdout.decode(errors="replace"))
 
     containers = engine.containers(all=True)
     volumes = engine.volumes(filters={"name": ours.volume("")})["Volumes"] or []

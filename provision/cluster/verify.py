@@ -5,7 +5,7 @@ from provision.cluster.node_program import call_node
 from provision.errors import GlmctlError, Problem
 from provision.remote import Fleet, merged, naming
 
-PATIENCE_SECONDS = 25
+PATIENCE_SECONDS = 20
 
 
 def verify_mesh(want: Blueprint, fleet: Fleet) -> None:

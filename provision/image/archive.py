@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import lzma
 import os
 import posixpath
 import tarfile
@@ -14,6 +15,7 @@ from provision.errors import BadInput, Problem
 from provision.image.identity import Image, fingerprint, timestamp
 
 LARGEST_CONFIG_BYTES = 4 << 20
+_DAMAGE = (tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, KeyError, TypeError, ValueError)
 
 
 def cache_folder() -> Path:
@@ -23,22 +25,25 @@ def cache_folder() -> Path:
 def image_in(archive: Path, name: str | None) -> tuple[str, Image]:
     """The name and identity of the archive's image, or of the one called `name`."""
     try:
-        contents = _remembered_contents(archive)
+        images = {tag: _image(config) for tag, config in _remembered_contents(archive).items()}
     except OSError as error:
         cause = f"cannot be read: {error.strerror or error}"
         raise BadInput(Problem(cause, "Correct `image.archive`.", str(archive))) from error
-    except (tarfile.TarError, zlib.error, EOFError, KeyError, TypeError, ValueError) as error:
+    except _DAMAGE as error:
         cause = "is not a whole archive of an image"
         fix = "Use the output of `docker save`, plain or packed with gzip, bzip2 or xz."
         raise BadInput(Problem(cause, fix, str(archive))) from error
 
-    tags = [tag for tag in contents if name is None or tag in (name, f"{name}:latest")]
-    if len({json.dumps(contents[tag]) for tag in tags}) != 1:
-        cause = f"holds {', '.join(contents) or 'no image with a name'}"
-        fix = "Set `image.name` to one of them." if contents else "Save the image by its name."
+    tags = [tag for tag in images if name is None or tag in (name, f"{name}:latest")]
+    if len({images[tag] for tag in tags}) != 1:
+        cause = f"holds {', '.join(images) or 'no image with a name'}"
+        fix = "Set `image.name` to one of them." if images else "Save the image by its name."
         raise BadInput(Problem(cause, fix, str(archive)))
-    config = contents[tags[0]]
-    return tags[0], Image(
+    return tags[0], images[tags[0]]
+
+
+def _image(config: dict[str, Any]) -> Image:
+    return Image(
         id="",
         fingerprint=fingerprint(config["rootfs"]["diff_ids"], config.get("config")),
         created=timestamp(config.get("created")),

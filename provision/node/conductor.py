@@ -30,7 +30,7 @@ class Conductor(threading.Thread):
         self.members = [by_host[host] for host in hosts]
         self.launchers = set(hosts if self.request["run_on"] == "all" else hosts[:1])
         self.attempt = record.attempt() or self._new_attempt(roster)
-        self.events: queue.Queue[Tuple[str, Json]] = queue.Queue(256)
+        self.events: "queue.Queue[Tuple[str, Json]]" = queue.Queue(256)
         self.links = {m["host"]: Link(m, roster["ssh_port"], self.events) for m in self.members}
         self.greeted: Set[str] = set()
         self.reached: Set[str] = set()

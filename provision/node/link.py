@@ -22,7 +22,7 @@ class Link(threading.Thread):
         options = ["-o" + option for option in client_options(port) + KEEPALIVE]
         destination = member["address"] or member["container"]
         self.argv = ["ssh", "-F", "/dev/null", *options, destination, "glmctl-node attend"]
-        self.process: Optional[subprocess.Popen[bytes]] = None
+        self.process: Optional["subprocess.Popen[bytes]"] = None
         self.closed = False
 
     def run(self) -> None:

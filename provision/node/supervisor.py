@@ -1,6 +1,7 @@
 """The one-replica service that assigns hosts, one run to a host, and starts attempts."""
 
 import os
+import shutil
 import sys
 import time
 from typing import Dict, List, Set
@@ -37,7 +38,7 @@ def claim_epoch(root: str, at_least: int = 0) -> int:
         except FileExistsError:
             continue
         for number in sorted(older)[:-8]:
-            os.rmdir("{}/epochs/{}".format(root, number))
+            shutil.rmtree("{}/epochs/{}".format(root, number), ignore_errors=True)
         return epoch
 
 

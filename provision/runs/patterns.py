@@ -6,11 +6,12 @@ _LAUNCHER = (
 )
 
 # Scripts ask their peers such things over SSH, and an exit code other than 0 is an answer.
-_HOUSEKEEPING = (
-    r"^\s*(\[|(\S*/)?(test|true|false|p?kill|killall|pgrep|ps|grep|ls|stat|cat|which|command|type"
-    r"|hostname|mkdir|rm|fuser|lsof|nvidia-smi|cnmon|npu-smi|rocm-smi)(\s|;|$))"
-    r"(?![\s\S]*[;&]\s*\S*(python|deepspeed|torchrun|accelerate|bash)\S*\s)"
+_CHORE = (
+    r"(\[|(/[\w/]*/)?(test|true|false|p?kill|killall|pgrep|ps|grep|ls|stat|cat|which|command|type|cd"
+    r"|echo|wc|head|tail|awk|xargs +kill|hostname|mkdir|rm|fuser|lsof"
+    r"|nvidia-smi|cnmon|npu-smi|rocm-smi))([ \t](>&|[^;&|\n])*)?"
 )
+_HOUSEKEEPING = rf"\A\s*({_CHORE}([;&|\n][;&|\s]*|\Z))+\Z"  # nothing but chores
 
 # A launch on one host bypasses SSH, and a script may hide the launcher's exit code.
 _FAILURES = (

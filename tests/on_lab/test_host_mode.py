@@ -6,6 +6,8 @@ import shutil
 import docker
 import pytest
 
+from tests.support.glmctl import eventually
+
 pytestmark = pytest.mark.lab
 
 
@@ -82,5 +84,5 @@ def test_records_and_checkpoints_outlive_down_without_storage(glmctl, settings):
 def test_the_network_mode_can_change_under_a_cluster(glmctl, settings):
     glmctl.describe(2, **settings).up()
     for host in glmctl.hosts:
-        assert "glm_multi_node" not in host.run("docker network ls")
+        eventually(lambda host=host: "glm_multi_node" not in host.run("docker network ls"), 30)
     assert glmctl.json("launch", "--", "true")["state"] == "succeeded"

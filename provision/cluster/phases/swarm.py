@@ -12,6 +12,7 @@ from provision.cluster import names
 from provision.cluster.blueprint import Blueprint
 from provision.cluster.change import Change, retried, wait_until
 from provision.cluster.facts import Facts, HostFacts
+from provision.cluster.gossip_port import free_gossip_port
 from provision.cluster.names import Names
 from provision.errors import GlmctlError, Problem
 from provision.remote import Fleet
@@ -19,8 +20,6 @@ from provision.remote import Fleet
 MANAGERS = 3
 PORT = 2377
 PATIENCE_SECONDS = 60
-# 7946, in the hexadecimal of /proc/net/tcp, and in the state "listening".
-_HOLDS_GOSSIP_PORT = "cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | grep -q ':1F0A [0:]* 0A '"
 
 
 def _endpoint(address: str) -> str:
@@ -103,9 +102,7 @@ class LeaveSwarm(Change):
         except APIError:  # it times out while a large container stops, and carries on
             if not wait_until(lambda: not node_id(engine), PATIENCE_SECONDS):
                 raise
-        if not wait_until(lambda: fleet[self.host].run(_HOLDS_GOSSIP_PORT).code, 5):
-            cause = "left the swarm but still holds port 7946, which would kill the next overlay"
-            raise GlmctlError(Problem(cause, "Run `sudo systemctl restart docker` there."))
+        free_gossip_port(fleet[self.host])
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,32 @@
+"""An engine that leaves a swarm can keep port 7946, and the next overlay is then dead.
+
+It keeps the port when its farewell takes over a second to spread: often if all hosts leave at
+once, and now and then if only one peer is there to hear it. Only a restart frees it.
+"""
+
+import logging
+
+from provision.cluster.change import wait_until
+from provision.remote import Host
+
+log = logging.getLogger(__name__)
+
+# 7946 in hexadecimal, in the state "listening".
+_IS_HELD = "cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | grep -q ':1F0A [0:]* 0A '"
+_RESTART = """PATH=$PATH:/usr/sbin:/sbin; sudo='sudo -n'; [ "$(id -u)" = 0 ] && sudo=
+$sudo systemctl restart docker || $sudo service docker restart"""
+
+
+def free_gossip_port(host: Host) -> None:
+    """After leaving. An engine is restarted only where that interrupts nobody."""
+
+    def is_free() -> bool:
+        return host.run(_IS_HELD).code != 0
+
+    if wait_until(is_free, 5):
+        return
+    if not host.engine.containers() and host.run(_RESTART, timeout=180).code == 0 and is_free():
+        log.info("%s: restarted the idle engine, which had kept port 7946", host.name)
+    else:
+        advice = "Run `sudo systemctl restart docker` there before it joins a swarm again."
+        log.warning("%s: the engine has kept port 7946. %s", host.name, advice)

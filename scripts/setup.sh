@@ -1,0 +1,61 @@
+#!/bin/sh
+# setup.sh demo|test: installs what is missing, and says so first.
+set -eu
+cd "$(dirname "$0")/.."
+PATH=$PATH:/usr/sbin:/sbin
+
+packages=
+need() { command -v "$1" >/dev/null || packages="$packages $2"; }
+python3 -c 'import ensurepip' 2>/dev/null || packages="python3 python3-venv ca-certificates"
+if ! docker info >/dev/null 2>&1; then
+    need dockerd docker.io
+    need tini tini
+    need iptables iptables
+    # From Debian 13 on, the command is a package of its own.
+    ! apt-cache show docker-cli >/dev/null 2>&1 || need docker docker-cli
+fi
+need debootstrap debootstrap
+if [ "$1" = test ]; then
+    need sshd openssh-server  # the SSH tests start their own, on the loopback
+    need ssh openssh-client
+    need ip iproute2
+    need git git
+fi
+
+if [ -n "$packages" ]; then
+    echo "Installing with apt-get: ${packages# }"
+    sudo=sudo
+    [ "$(id -u)" != 0 ] || sudo=
+    $sudo apt-get update -qq || echo "Some package lists could not be updated; going on."
+    # shellcheck disable=SC2086
+    $sudo env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends $packages
+fi
+
+# Runs the rest of its arguments, unless the files named in $2 are as they were last time.
+once() {
+    stamp=.venv/.installed-$1 files=$2
+    shift 2
+    # shellcheck disable=SC2086
+    wanted=$(cat $files | cksum)
+    [ "$(cat "$stamp" 2>/dev/null)" != "$wanted" ] || return 0
+    "$@"
+    echo "$wanted" >"$stamp"
+}
+
+install_tool() {
+    echo "Installing into .venv: glmctl, at the versions in requirements.lock"
+    [ -x .venv/bin/pip ] || python3 -m venv .venv
+    .venv/bin/pip install -q -c requirements.lock -e .
+}
+
+install_test_tools() {
+    echo "Installing into .venv: the test and lint tools, PyTorch and DeepSpeed"
+    trainer=images/trainer/requirements.txt
+    # shellcheck disable=SC2046
+    .venv/bin/pip install -q -r requirements.lock setuptools wheel $(grep -v deepspeed $trainer)
+    # DeepSpeed's setup.py imports torch.
+    DS_ACCELERATOR=cpu .venv/bin/pip install -q --no-build-isolation -r $trainer
+}
+
+once tool "pyproject.toml requirements.lock" install_tool
+[ "$1" != test ] || once tests "requirements.lock images/trainer/requirements.txt" install_test_tools

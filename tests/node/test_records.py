@@ -1,0 +1,78 @@
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+from provision.node.records import Record, run_ids, submit
+from provision.node.supervisor import Supervisor, claim_epoch
+
+
+@pytest.fixture
+def root(tmp_path: Path) -> str:
+    return str(tmp_path)
+
+
+def test_racing_launches_each_get_their_own_number(root: str) -> None:
+    with ThreadPoolExecutor(16) as pool:
+        runs = list(pool.map(lambda number: submit(root, {"n": number}), range(64)))
+    assert [Record(root, run).request()["n"] for run in runs] == list(range(64))
+    assert sorted(os.listdir(f"{root}/runs")) == [f"run-{n:04d}" for n in range(1, 65)]
+
+
+def test_numbers_go_on_past_four_digits(root: str) -> None:
+    os.makedirs(f"{root}/runs/run-9999")
+    submit(root, {})
+    assert run_ids(root) == ["run-9999", "run-10000"]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"), [('{"version": 2}', "version 2"), ("{", "damaged"), ("[]", "damaged")]
+)
+def test_a_request_that_cannot_be_read_fails_its_run(root: str, text: str, said: str) -> None:
+    record = Record(root, submit(root, {}))
+    Path(record.folder, "request.json").write_text(text)
+    Supervisor(root, 1).tick()
+    assert record.state()["state"] == "failed"
+    assert said in record.state()["reason"]
+
+
+def test_a_queued_run_is_stopped_by_the_first_to_ask(root: str) -> None:
+    record = Record(root, submit(root, {}))
+    record.ask_to_stop("al")
+    record.ask_to_stop("bo")
+    Supervisor(root, 1).tick()
+    assert (record.state()["state"], record.state()["stopped_by"]) == ("stopped", "al")
+
+
+def test_the_later_supervisor_takes_over(root: str) -> None:
+    old, new = (Supervisor(root, claim_epoch(root)) for _ in range(2))
+    assert (old.is_newest(), new.is_newest()) == (False, True)
+
+
+def test_epochs_rise_and_old_ones_go(root: str) -> None:
+    ahead = int(time.time()) + 10**6
+    epochs = [claim_epoch(root, ahead) for _ in range(20)]
+    assert epochs == list(range(ahead + 1, ahead + 21))
+    assert len(os.listdir(f"{root}/epochs")) < 10
+
+
+def test_racing_supervisors_each_get_their_own_epoch(root: str) -> None:
+    with ThreadPoolExecutor(8) as pool:
+        assert len(set(pool.map(lambda _: claim_epoch(root), range(8)))) == 8
+
+
+def test_an_old_epoch_that_a_rival_has_just_removed(
+    root: str, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    newest = max(claim_epoch(root) for _ in range(9))
+    remove = os.rmdir
+
+    def after_the_rival(path: str) -> None:
+        remove(path)
+        remove(path)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "rmdir", after_the_rival)
+        assert claim_epoch(root) > newest
