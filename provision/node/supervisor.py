@@ -1,9 +1,9 @@
 """The one-replica service that assigns hosts, one run to a host, and starts attempts."""
 
 import os
-import shutil
 import sys
 import time
+from contextlib import suppress
 from typing import Dict, List, Set
 
 from .conductor import Conductor
@@ -38,7 +38,8 @@ def claim_epoch(root: str, at_least: int = 0) -> int:
         except FileExistsError:
             continue
         for number in sorted(older)[:-8]:
-            shutil.rmtree("{}/epochs/{}".format(root, number), ignore_errors=True)
+            with suppress(FileNotFoundError):  # a rival was first
+                os.rmdir("{}/epochs/{}".format(root, number))
         return epoch
 
 

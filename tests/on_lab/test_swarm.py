@@ -104,7 +104,7 @@ def test_a_removed_host_is_left_bare_even_if_it_led(glmctl, lab):
 def test_up_converges_after_the_only_manager_reboots(glmctl):
     manager = glmctl.hosts[0]
     manager.power_off()
-    assert [n["state"] for n in glmctl.json("swarm status", code=1)["nodes"]][0] == "unreachable"
+    assert glmctl.json("swarm status", code=1)["nodes"][0]["state"] == "unreachable"
     manager.power_on()
     glmctl.up()
     assert glmctl("launch", "--run-on", "all", "--", "echo", "alive").stdout.count("alive") == 2
