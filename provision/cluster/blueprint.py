@@ -93,7 +93,7 @@ def draw(
 
 def _member(inventory: Inventory, node: Node, host: HostFacts) -> Member:
     vendor, system = ACCELERATORS[inventory.accelerator], host.system
-    address = cluster_address(node, system)
+    address = node.address or _default_address(host)
     chips = chosen_chips(vendor, node, system)
     grant = vendor.grant(system.hardware, chips)
     extra = (
@@ -109,10 +109,12 @@ def _member(inventory: Inventory, node: Node, host: HostFacts) -> Member:
     )
 
 
-def cluster_address(node: Node, system: System) -> str:
-    """The inventory's, else the one that SSH came in on, else the host's first."""
-    if node.address or system.ssh_address in system.interfaces:
-        return node.address or system.ssh_address
+def _default_address(host: HostFacts) -> str:
+    """The one that it joined on, else the one that SSH came in on, else its first."""
+    system = host.system
+    for address in (host.membership.address, system.ssh_address):
+        if address in system.interfaces:
+            return address
     outward = (ip for ip, name in system.interfaces.items() if not name.startswith("docker"))
     return next(outward, "")
 

@@ -8,8 +8,10 @@ from provision.accelerators import ACCELERATORS
 from provision.cluster.blueprint import Blueprint, Member, chosen_chips
 from provision.cluster.facts import Facts, HostFacts
 from provision.cluster.phases.image import lacks_image
+from provision.cluster.roster import read_roster
 from provision.errors import Problem
 from provision.remote import merged
+from provision.spec import Inventory, fold_hosts
 
 OLDEST_ENGINE = (20, 10)
 WORKING_ROOM_BYTES = 64 << 20
@@ -22,6 +24,23 @@ Check = Callable[[Blueprint, Member, HostFacts], Findings]
 def check_hosts(want: Blueprint, facts: Facts) -> list[Problem]:
     problems = _run(CHECKS, want, facts)
     return merged([*_foreign_swarms(want, facts), *problems, *_shared_addresses(want)])
+
+
+def check_identity(inventory: Inventory, facts: Facts, force: bool) -> list[Problem]:
+    """Two teams can give their clusters one name, above all the default one."""
+    swarms = {name: host.swarm_id for name, host in facts.hosts.items() if host.swarm_id}
+    first = next(iter(swarms), "")
+    fix = "Take them out of the inventory, or bring that cluster down first."
+    if others := [name for name, swarm in swarms.items() if swarm != swarms[first]]:
+        cause = f"is in another swarm than {first}"
+        return [Problem(cause, fix, fold_hosts(others))]
+    listed = {node.name for node in inventory.nodes}
+    members = {member["host"] for member in read_roster(facts.stored).get("members", ())}
+    if len(facts.departing) > len(members & listed) and listed - members and not force:
+        cause = f"is in a cluster `{inventory.name}` of mostly other hosts: "
+        fix += " If it is yours, and they are to go, add --force."
+        return [Problem(cause + fold_hosts(facts.departing), fix, fold_hosts(members & listed))]
+    return []
 
 
 def check_room(want: Blueprint, facts: Facts) -> list[Problem]:
@@ -80,6 +99,9 @@ def _address(want: Blueprint, member: Member, host: HostFacts) -> Findings:
         has = ", ".join(host.system.interfaces) or "none"
         cause = f"has no address {member.address}".rstrip() + f" (it has {has})"
         yield cause, f"Set `address` to the one that other hosts reach it by ({member.node.where})."
+    elif host.membership.address not in ("", member.address):
+        cause = f"joined its swarm on {host.membership.address}, not on {member.address}"
+        yield cause, "To move the cluster's traffic, run `glmctl swarm down` first."
 
 
 def _subnet(want: Blueprint, member: Member, host: HostFacts) -> Findings:

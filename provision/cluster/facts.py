@@ -28,6 +28,11 @@ class Container:
     def is_running(self) -> bool:
         return self.state == "running"
 
+    @property
+    def has_links(self) -> bool:
+        """Whether it has put launch files into a mounted folder."""
+        return "links.json" in self.file_digests
+
 
 @dataclass(frozen=True)
 class Membership:
@@ -36,6 +41,8 @@ class Membership:
     is_manager: bool
     cluster: str | None  # the swarm's label, which only a manager with a leader can read
     leaderless: bool
+    swarm_id: str = ""  # likewise
+    address: str = ""  # the one that it joined on
 
     @property
     def in_swarm(self) -> bool:
@@ -60,6 +67,13 @@ class HostFacts:
     @property
     def noted_node_id(self) -> str | None:
         return self.volumes.get(names.MEMBERSHIP, {}).get(names.SWARM_NODE)
+
+    @property
+    def swarm_id(self) -> str | None:
+        """Of the swarm that it is in now, where that is known."""
+        if self.noted_node_id == self.membership.node_id:
+            return self.volumes[names.MEMBERSHIP].get(names.SWARM)
+        return self.membership.swarm_id or None
 
     def container(self, name: str) -> Container | None:
         return next((container for container in self.containers if container.name == name), None)

@@ -37,7 +37,7 @@ def gather(
 
     listed = look_at(inventory.nodes, need_all)
     stored = _stored(fleet, listed.values)
-    departing = _departing(inventory, stored, listed.values)
+    departing = _departing(inventory, fleet, stored, listed.values)
     unlisted = look_at(departing, need_all=False)
     everyone = {**listed.values, **unlisted.values}
     witnesses = [name for name, h in everyone.items() if h.membership.cluster == inventory.name]
@@ -60,9 +60,12 @@ def _stored(fleet: Fleet, hosts: Mapping[str, HostFacts]) -> dict[str, bytes]:
 
 
 def _departing(
-    inventory: Inventory, stored: Mapping[str, bytes], hosts: Mapping[str, HostFacts]
+    inventory: Inventory, fleet: Fleet, stored: Mapping[str, bytes], hosts: Mapping[str, HostFacts]
 ) -> list[Node]:
-    # A host that the inventory now calls by another name has not left.
+    """A host that the inventory now calls by another name has not left."""
     present = {container.name for host in hosts.values() for container in host.containers}
     nodes = departing_nodes(inventory, stored)
-    return [node for node in nodes if inventory.container_name(node) not in present]
+    nodes = [node for node in nodes if inventory.container_name(node) not in present]
+    listed = {host.membership.node_id for host in hosts.values() if host.membership.node_id}
+    ids = fan_out(fleet.connect(nodes).values, lambda host: host.engine.info()["Swarm"]["NodeID"])
+    return [node for node in nodes if ids.values.get(node.name) not in listed]

@@ -8,6 +8,7 @@ CLUSTER = "glmctl.cluster"
 FORMAT = "glmctl.version"
 DIGEST = "glmctl.digest"
 SSH_PORT = "glmctl.ssh-port"
+SWARM = "glmctl.swarm"
 SWARM_NODE = "glmctl.swarm-node"
 MADE_GATEWAY = "glmctl.made-gateway"
 

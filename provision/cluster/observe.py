@@ -126,6 +126,8 @@ def _membership(swarm: Json) -> Membership:
         is_manager=swarm["ControlAvailable"],
         cluster=(cluster.get("Spec", {}).get("Labels") or {}).get(names.CLUSTER),
         leaderless=swarm["ControlAvailable"] and not cluster.get("ID"),
+        swarm_id=cluster.get("ID", ""),
+        address=swarm["NodeAddr"],
     )
 
 

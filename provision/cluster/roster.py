@@ -55,12 +55,17 @@ def _shape(inventory: Inventory) -> str:
     return digest([settings, image, nodes])
 
 
+def read_roster(stored: Mapping[str, bytes]) -> dict[str, Any]:
+    """Empty where there is none, or it was cut short."""
+    try:
+        return dict(json.loads(stored[FILE]))
+    except (KeyError, ValueError):
+        return {}
+
+
 def departing_nodes(inventory: Inventory, stored: Mapping[str, bytes]) -> list[Node]:
     """Members of the cluster that the inventory no longer lists."""
-    try:
-        members: list[dict[str, Any]] = json.loads(stored[FILE])["members"]
-    except (KeyError, ValueError):
-        return []
+    members = read_roster(stored).get("members", ())
     listed = {node.name for node in inventory.nodes}
     return [
         Node(name=member["host"], host=member["ssh_host"]).model_copy(

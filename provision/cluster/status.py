@@ -1,6 +1,5 @@
 """How a cluster stands, from its facts."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -34,7 +33,7 @@ class Status:
 def status_of(
     inventory: Inventory, facts: Facts, failures: Mapping[str, Sequence[Problem]]
 ) -> Status:
-    stored = json.loads(facts.stored.get(roster.FILE) or "{}")
+    stored = roster.read_roster(facts.stored)
     members = {member["host"]: member for member in stored.get("members", ())}
     nodes = [_node(inventory, node, facts, members.get(node.name, {})) for node in inventory.nodes]
     service = facts.swarm and facts.swarm.supervisor

@@ -70,6 +70,10 @@ class Supply:
         """Of copies that share a name, the newest wins, so colleagues do not undo each other."""
         if self._archived:
             return Origin("copy", HERE, self._archived)
+        if "@" in self.name and not all(held.values()):
+            cause = f"{self.name} is named by a digest, which an image loses on its way to a host"
+            fix = "Pull it on every host, name it by a tag, or make it `image.base`."
+            raise BadInput(Problem(cause, fix, self._inventory.where("image")))
         copies = [Origin("copy", host, image) for host, image in held.items() if image]
         local = self._local and look_for(self._local, self.name)
         if local and local.architecture == architecture:

@@ -14,7 +14,19 @@ from typing import Dict, Optional, Set
 
 from . import launch_files, processes
 from .environment import cluster_interface, environment, missing_paths, own_values, shell_argv
-from .files import HOST, STATE, Json, loads, read_from, read_json, send, write, write_json
+from .files import (
+    HOST,
+    RUNTIME,
+    STATE,
+    Json,
+    encode,
+    loads,
+    read_from,
+    read_json,
+    send,
+    write,
+    write_json,
+)
 from .keeper import Kept
 from .share import MARK, Share, is_kept, shares
 
@@ -22,6 +34,7 @@ EPOCH = STATE + "/epoch.json"
 TICK_SECONDS = 0.05
 CHUNK_BYTES = 1 << 18
 UNFINISHED_LINE_SECONDS = 1
+SCRIPT_SECONDS = 30
 
 
 def attend() -> None:
@@ -62,6 +75,7 @@ class Agent:
         self.reported: Set[str] = set()
         self.last_sent = time.monotonic()
         self.settling = False
+        self.last_launcher = 0.0
         self.ended = False
 
     def obey(self, message: Json) -> bool:
@@ -86,7 +100,7 @@ class Agent:
             send({"event": "fault", "reason": str(error)})
             if phase != "end":
                 return True
-        self.settling = phase == "settle"
+        self.settling, self.last_launcher = phase == "settle", time.monotonic()
         if not self.settling:
             send({"event": "reached", "phase": phase})
         return True
@@ -94,7 +108,7 @@ class Agent:
     def watch(self) -> None:
         if self.ended:
             return
-        settled = self.settling and not self._launchers_remain()
+        settled = self.settling and self._has_settled()
         self._send_output(everything=settled)
         self._send_exits()
         if settled:
@@ -138,13 +152,24 @@ class Agent:
         if stuck:
             raise OSError("processes {} outlived SIGKILL".format(sorted(stuck)))
 
-    def _launchers_remain(self) -> bool:
-        """Whether a launcher that the job put in the background is still at work."""
-        if not self.share.processes():
+    def _has_settled(self) -> bool:
+        """Whether all that the job left in the background is done, or is not training."""
+        left = [processes.command_line(pid) for pid in self.share.processes()]
+        left = [line for line in left if line and not line.startswith(RUNTIME)]
+        if any(re.search(self.share.order()["launcher_pattern"], line) for line in left):
+            self.last_launcher = time.monotonic()
             return False
-        time.sleep(0.3)  # `nohup deepspeed &` may not have become deepspeed yet
-        launcher = re.compile(self.share.order()["launcher_pattern"])
-        return any(launcher.search(processes.command_line(pid)) for pid in self.share.processes())
+        # A script, or a fork of one, may be about to start a launcher.
+        is_script = any(re.match(r"(\S*/)?((ba|da|z)?sh|nohup) ", line) for line in left)
+        is_kept_yet = any(map(is_kept, self.share.commands().values()))  # it may record an exit
+        patience = SCRIPT_SECONDS if is_script else 0.5 if left or is_kept_yet else 0
+        if time.monotonic() - self.last_launcher < patience:
+            return False
+        if left:
+            with open(self.share.output, "ab") as output:
+                note = "glmctl: ending what the job left running: {}\n".format("; ".join(left))
+                output.write(encode(note))
+        return True
 
     def _send_output(self, everything: bool) -> None:
         while True:

@@ -42,7 +42,9 @@ class Conductor(threading.Thread):
     def _new_attempt(self, roster: Json) -> Json:
         save_dir = os.path.join(self.record.attempt_folder, "checkpoints")
         if not roster["storage"]:
-            save_dir = os.path.join(roster["checkpoints"], self.record.id, "attempt-1")
+            # Numbers start again when the records' host leaves; the checkpoints do not.
+            run = "{}-{}".format(self.record.id, self.request["token"])
+            save_dir = os.path.join(roster["checkpoints"], run, "attempt-1")
         return {
             "key": "{}.1.{}".format(self.record.id, self.request["token"]),
             "hosts": self.hosts,

@@ -5,6 +5,7 @@ import glob
 import hashlib
 import os
 import re
+import resource
 import shutil
 import signal
 from typing import Dict
@@ -38,6 +39,8 @@ def boot() -> None:
         raise OSError("the image has no sshd")
     for folder in ("/run/sshd", "/var/run/sshd", "/var/empty/sshd"):
         os.makedirs(folder, exist_ok=True)
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)  # Docker 29 leaves it at 1024
+    resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, min(hard, 1 << 20)), hard))
     # A vendor's library path can hold an OpenSSL that is not sshd's.
     os.execve(sshd, [sshd, "-D", "-e", "-f", ssh.SSHD_CONFIG], {})
 
@@ -62,6 +65,16 @@ def inspect() -> None:
         wired = False
     digests = {name: hashlib.sha256(data or b"").hexdigest() for name, data in contents.items()}
     send({"digests": digests, "wired": wired, "runs": [share.order()["run"] for share in live]})
+
+
+def sweep(run: str) -> None:
+    """End what is left here of a run that the supervisor could not end."""
+    for share in live_shares():
+        if share.order()["run"] == run:
+            stuck = share.end("it was stopped")
+            launch_files.put(read_json(HOST))
+            if stuck:
+                raise OSError("processes {} outlived SIGKILL".format(sorted(stuck)))
 
 
 def _wire() -> None:

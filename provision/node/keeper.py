@@ -1,8 +1,10 @@
 """The process that stands above a command of a run, owns its tree and records its exit."""
 
 import os
+import re
 import signal
 import sys
+import time
 from typing import Dict, List, Optional
 
 from . import processes
@@ -58,14 +60,32 @@ def _keep(
         become(argv, env, cwd)
     _redirect(None)  # sshd holds a session open for as long as anyone holds its pipes
     while True:
+        pid, status = os.wait()
+        if pid == child:
+            break
+    code = processes.exit_code(status)
+    write_json(path, dict(record, exit=code))
+    os.write(report, bytes([code]))
+    _outlast_orphans(share, record, path)
+
+
+def _outlast_orphans(share: Share, record: Json, path: str) -> None:
+    """A launcher that the command left in the background can still fail the run."""
+    launcher = re.compile(share.order()["launcher_pattern"])
+    commands: Dict[int, str] = {}
+    while True:
         try:
-            pid, status = os.wait()
+            pid, status = os.waitpid(-1, os.WNOHANG)
         except ChildProcessError:
             return
-        if pid == child:
+        if not pid:  # noted while they live, since the dead have no command line
+            for orphan in processes.family([os.getpid()]):
+                commands[orphan] = processes.command_line(orphan) or commands.get(orphan, "")
+            time.sleep(0.2)
+        elif status and launcher.search(commands.get(pid, "")):
             code = processes.exit_code(status)
-            write_json(path, dict(record, exit=code))
-            os.write(report, bytes([code]))
+            death = dict(record, role="orphan", command=commands[pid], exit=code)
+            write_json("{}-{}".format(path, pid), death)
 
 
 def become(argv: List[str], env: Dict[str, str], cwd: str) -> None:

@@ -8,6 +8,7 @@ VERBS = {
     "boot": "container",
     "configure": "container",
     "inspect": "container",
+    "sweep": "container",
     "unlink": "launch_files",
     "session": "wrapper",
     "execute": "wrapper",

@@ -10,6 +10,7 @@ import errno
 import os
 import re
 import time
+from contextlib import suppress
 from typing import List
 
 from .files import Json, read_json, scratch_name, write_json
@@ -31,6 +32,8 @@ class Record:
 
     def _read(self, name: str) -> Json:
         path = os.path.join(self.folder, name)
+        with suppress(FileNotFoundError):
+            os.listdir(os.path.dirname(path))  # else NFS remembers a missing file for a minute
         try:
             document = read_json(path)
         except ValueError as error:

@@ -1,7 +1,8 @@
 """How the wrapper tells a rank's death from other failures. Sent with each request."""
 
+_BEFORE_A_PROGRAM = r"(^|[;&|\n])\s*((\w+=\S*|nohup|exec|env|time|setsid|\S*python[\d.]*|-u) +)*"
 _LAUNCHER = (
-    r"(^|[/\s])(deepspeed|torchrun|accelerate launch|mpirun|orted)(\s|$)"
+    rf"{_BEFORE_A_PROGRAM}(\S*/)?(deepspeed|torchrun|accelerate launch|mpirun|orted)(\s|$)"
     r"|-m (deepspeed\.launcher\.launch|torch\.distributed\.(run|launch))\b"
 )
 

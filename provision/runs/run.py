@@ -44,14 +44,17 @@ class Run:
         return self.state == "queued" and self.reason is None
 
 
+def run_id(typed: str) -> str:
+    return "run-" + typed.removeprefix("run-").lstrip("0").zfill(4)
+
+
 def pick_run(runs: Sequence[Run], wanted: str | None, user: str, operator: str) -> Run:
     """By id or by number; else the caller's own newest. `runs` has the newest first."""
     if wanted is None:
         found = (run for run in runs if (run.user, run.operator) == (user, operator))
         cause = "you have launched no run here"
     else:
-        number = wanted.removeprefix("run-").lstrip("0")
-        found = (run for run in runs if run.id.removeprefix("run-").lstrip("0") == number)
+        found = (run for run in runs if run.id == run_id(wanted))
         cause = f"there is no run `{wanted}`"
     if run := next(found, None):
         return run

@@ -1,8 +1,13 @@
 """Ends runs, and waits until their ranks are gone."""
 
-from provision.errors import GlmctlError, Problem
+from collections.abc import Collection
+
+from provision.cluster.node_program import call_node
+from provision.errors import Problem
+from provision.remote import Fleet, fan_out
 from provision.runs.desk import Desk
 from provision.runs.run import Run
+from provision.spec import Inventory
 
 # Ranks get five seconds to go; a host that does not answer is tried for twenty.
 PATIENCE_SECONDS = 45
@@ -11,10 +16,14 @@ PATIENCE_SECONDS = 45
 def stop_runs(desk: Desk, runs: list[Run]) -> list[Run]:
     for run in runs:
         desk.ask_to_stop(run)
-    ended = [desk.read(run, None, PATIENCE_SECONDS)[0] for run in runs]
-    for run in ended:
-        if not run.is_over:
-            cause = "has not stopped yet, as the supervisor does not answer"
-            fix = "Run `glmctl swarm up`. The request stands, and is carried out then."
-            raise GlmctlError(Problem(cause, fix, run.id))
-    return ended
+    return [desk.read(run, None, PATIENCE_SECONDS)[0] for run in runs]
+
+
+def sweep(inventory: Inventory, fleet: Fleet, run: str, hosts: Collection[str]) -> list[Problem]:
+    """End a run's ranks without the supervisor. Returns why that failed on some hosts."""
+    connected = fleet.connect(node for node in inventory.nodes if node.name in hosts)
+    swept = fan_out(
+        connected.values,
+        lambda host: call_node(host, inventory.container_name(host.node), "sweep", run),
+    )
+    return connected.problems + swept.problems

@@ -2,16 +2,16 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from provision.errors import GlmctlError, Problem
+from provision.errors import BadInput, GlmctlError, Problem
 from provision.jobs import Launch, resolve_job
 from provision.remote import Fleet, Trust
 from provision.runs.desk import Desk, open_desk
 from provision.runs.request import make_request
-from provision.runs.run import Run
-from provision.runs.stop import stop_runs
+from provision.runs.run import Run, run_id
+from provision.runs.stop import stop_runs, sweep
 from provision.spec import Inventory
 
 log = logging.getLogger(__name__)
@@ -72,18 +72,31 @@ def stop(
     dry_run: bool = False,
     trust: Trust | None = None,
 ) -> Run:
-    """Returns once no rank is left. A run that is over stays as it is."""
-    with _desk(inventory, trust) as desk:
+    """Returns once no rank is left. A run that is over keeps its state."""
+    with Fleet(trust) as fleet, ExitStack() as stack:
+        try:
+            desk = stack.enter_context(open_desk(inventory, fleet))
+        except BadInput as error:
+            if run is None or dry_run:
+                raise
+            sweep(inventory, fleet, run_id(run), [node.name for node in inventory.nodes])
+            cause = "its ranks are ended on the hosts that answer, but its record is out of reach"
+            done = Problem(cause, "Run `glmctl swarm up`.", run_id(run))
+            raise GlmctlError(*error.problems, done) from error
         found = desk.pick(run)
-        if found.is_over or dry_run:
+        if dry_run:
             return found
-        [stopped] = stop_runs(desk, [found])
-    if stopped.state == "stopped" and stopped.reason:
-        fix = "Its ranks there end with the next run on that host, or with its container."
-        raise GlmctlError(
-            Problem(f"{found.id} is stopped, but {stopped.reason}", fix, stopped.failed_host or "")
-        )
-    return stopped
+        if not found.is_over:
+            [found] = stop_runs(desk, [found])
+        # The supervisor may be down, or have given up on a host that has since come back.
+        unsure = found.reason or not found.is_over
+        problems = sweep(inventory, fleet, found.id, found.hosts) if unsure else []
+    if not found.is_over:
+        cause = "its ranks are ended, but the supervisor does not answer to record that"
+        problems.append(Problem(cause, "Run `glmctl swarm up`.", found.id))
+    if problems:
+        raise GlmctlError(*problems)
+    return found
 
 
 def _follow(desk: Desk, run: Run, output: Output) -> Run:

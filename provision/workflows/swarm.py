@@ -1,15 +1,15 @@
 """`swarm up`, `swarm status` and `swarm down`."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
 
 from provision.cluster.apply import Plan, apply, changes_of, make_plan
 from provision.cluster.blueprint import Blueprint, draw
-from provision.cluster.checks import check_hosts
+from provision.cluster.checks import check_hosts, check_identity
 from provision.cluster.facts import Facts
 from provision.cluster.gather import gather
-from provision.cluster.names import Names
+from provision.cluster.names import RECORDS, Names
 from provision.cluster.phases import DOWN, UP
 from provision.cluster.phases.containers import RemoveContainer
 from provision.cluster.phases.supervisor import await_supervisor
@@ -36,14 +36,11 @@ def swarm_up(
         supply = Supply(inventory, fleet)
         facts, gone = gather(inventory, fleet, image=supply.name, locks=None if dry_run else locks)
         want = blueprint(inventory, facts, supply)
-        if problems := check_hosts(want, facts):
+        if problems := check_identity(inventory, facts, force) or check_hosts(want, facts):
             raise BadInput(*problems)
         plan = make_plan(UP, want, facts)
         _spare_live_runs(plan, force)
-        for host in gone:
-            log.warning(
-                "%s has left the inventory, but cannot be reached to remove its container", host
-            )
+        _warn_of_leftovers(facts, unreachable=gone)
         if not dry_run:
             apply(plan, fleet)
             verify_mesh(want, fleet)
@@ -74,12 +71,12 @@ def swarm_down(
 ) -> Changes:
     """Remove what glmctl made, from every host that answers. Images and data stay."""
     with Fleet(trust) as fleet, ExitStack() as locks:
-        facts, failures = gather(
-            inventory, fleet, locks=None if dry_run else locks, need_all=False, patient=False
-        )
+        facts, failures = gather(inventory, fleet, locks=None if dry_run else locks, need_all=False)
         problems = merged(problem for found in failures.values() for problem in found)
         if not facts.hosts:
             raise BadInput(*problems)
+        if mix_ups := check_identity(inventory, facts, force):
+            raise BadInput(*mix_ups)
         bystanders = facts.swarm.bystanders if facts.swarm else ()
         if bystanders:
             log.warning("the swarm stays, since others use it: %s", ", ".join(bystanders))
@@ -90,6 +87,14 @@ def swarm_down(
                 _stop_all_runs(inventory, fleet)
             apply(plan, fleet)
         return Changes.of(plan, dry_run, problems)
+
+
+def _warn_of_leftovers(facts: Facts, unreachable: Iterable[str]) -> None:
+    for name in unreachable:
+        log.warning("%s has left the inventory, but cannot be reached to be cleaned", name)
+    for name, host in facts.departing.items():
+        if RECORDS in host.volumes:
+            log.warning("%s leaves with the run records, which stay in a volume there", name)
 
 
 def _live_runs(plan: Plan) -> Iterator[tuple[str, str]]:

@@ -99,6 +99,16 @@ def test_a_ready_image_without_sshd_is_named(glmctl, lab):
     assert "has no sshd, ssh, Python 3.6" in glmctl("swarm", "up", code=1).stderr
 
 
+def test_a_host_of_another_cluster_with_the_same_name(glmctl, lab):
+    theirs = lab.hosts[1]
+    glmctl.describe([theirs]).up()
+    glmctl.describe(1).up()
+    glmctl.describe(2)
+    for command in ("up", "down"):
+        assert f"{theirs.address}: is in another swarm" in glmctl("swarm", command, code=2).stderr
+    glmctl.describe([theirs])("swarm", "down")
+
+
 def test_a_dead_overlay_fails_the_proof(glmctl):
     host = glmctl.describe(2).hosts[1]
     with while_(

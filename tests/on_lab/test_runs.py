@@ -21,6 +21,7 @@ JOBS = {
     "last-words": f"{PDSH} 'exit $((NODE_RANK * 9))'; exit 0",
     "tidy": f"{PDSH} pkill -9 python; {PDSH} test -e /nothing; echo tidied",
     "runaway": f"{PDSH} 'env -i setsid sleep 600 >/dev/null 2>&1 &'; trap '' TERM; sleep 600",
+    "background": "nohup bash -c 'sleep 1; exec -a torchrun timeout 2 sleep 600' &>/dev/null &",
     "odd": f"{PDSH} 'printenv ODD OWN | base64 -w0; echo'",
 }
 
@@ -80,6 +81,30 @@ def test_a_rank_that_dies_on_the_second_host_fails_the_run(glmctl, job, code):
 
 def test_a_scripts_housekeeping_is_no_failure(glmctl):
     assert glmctl("launch", "tidy").stdout.endswith("tidied\n")
+
+
+def test_a_launcher_in_the_background_is_waited_for_and_judged(glmctl):
+    run = glmctl.json("launch", "background", code=1)
+    assert (run["exit_code"], run["failed_host"]) == (124, glmctl.hosts[0].address)
+    left = glmctl("launch", "--", "sh", "-c", "sleep 600 &").stdout
+    assert "left running: sleep 600" in left
+    assert glmctl.sleepers() == [0, 0]
+
+
+def test_stop_ends_ranks_that_the_supervisor_has_given_up_on(glmctl):
+    run, first = glmctl.launch_sleepers(), glmctl.hosts[0]
+    first.run("docker service rm glmctl-lab-supervisor")
+    eventually(lambda: not any(host.run("docker ps -qf name=supervisor") for host in glmctl.hosts))
+    state = {
+        "version": 1,
+        "state": "failed",
+        "reason": "cut off",
+        "hosts": [h.address for h in glmctl.hosts],
+    }
+    first.run(f"echo '{json.dumps(state)}' > /shared/lab/runs/{run}/state.json")
+    assert glmctl.json("stop", run)["state"] == "failed"
+    assert glmctl.sleepers() == [0, 0]
+    glmctl.up()
 
 
 def test_a_missing_command_fails_with_its_message(glmctl):

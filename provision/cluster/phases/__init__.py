@@ -11,20 +11,25 @@ PinImage = Phase(image.plan_pins, after_all=_IMAGE, after_own=(SendImage,))
 
 # What works is taken away only when its replacement is on the host.
 DropSupervisor = Phase(supervisor.plan_removal, after_all=(*_IMAGE, SendImage))
-DropContainers = Phase(containers.plan_removals, after_all=_IMAGE, after_own=(SendImage,))
 
-LeaveDeadSwarm = Phase(swarm.plan_stranded, after_own=(DropContainers,), one_at_a_time=True)
+LeaveDeadSwarm = Phase(swarm.plan_stranded, one_at_a_time=True)
 FoundSwarm = Phase(swarm.plan_founding, after_all=(LeaveDeadSwarm,))
 _FOUNDED = (LeaveDeadSwarm, FoundSwarm)
 JoinWorkers = Phase(swarm.plan_workers, after_all=_FOUNDED)
 JoinManagers = Phase(swarm.plan_managers, after_all=_FOUNDED, one_at_a_time=True)
 _JOINED = (*_FOUNDED, JoinWorkers, JoinManagers)
-NoteMembers = Phase(swarm.plan_notes, after_own=_JOINED)
-SetRoles = Phase(swarm.plan_roles, after_all=(*_JOINED, DropSupervisor), one_at_a_time=True)
+NoteMembers = Phase(swarm.plan_notes, after_all=_FOUNDED, after_own=_JOINED)
+SetRoles = Phase(
+    swarm.plan_roles, after_all=(*_JOINED, NoteMembers, DropSupervisor), one_at_a_time=True
+)
 RetireHosts = Phase(teardown.plan_departures, after_all=(*_JOINED, SetRoles))
 ForgetHosts = Phase(teardown.plan_forgetting, after_all=(*_JOINED, SetRoles, RetireHosts))
 _RESHAPED = (*_FOUNDED, SetRoles, RetireHosts, ForgetHosts)
 
+# Only now, since departing hosts are known from the roster, which is read through a container.
+DropContainers = Phase(
+    containers.plan_removals, after_all=(*_IMAGE, *_RESHAPED), after_own=(SendImage,)
+)
 CreateNetwork = Phase(
     network.plan_network, after_all=(*_RESHAPED, DropSupervisor, DropContainers), after_own=_JOINED
 )
@@ -41,9 +46,8 @@ StartSupervisor = Phase(
 SYNC = (MakeImage, SendImage)
 UP = (
     *(*SYNC, CheckImage, PinImage),
-    *(DropSupervisor, DropContainers),
-    *(*_JOINED, NoteMembers, SetRoles, RetireHosts, ForgetHosts),
-    *(CreateNetwork, StartContainers, StartSupervisor),
+    *(*_JOINED, NoteMembers, DropSupervisor, SetRoles, RetireHosts, ForgetHosts),
+    *(DropContainers, CreateNetwork, StartContainers, StartSupervisor),
 )
 
 StopSupervisor = Phase(teardown.plan_supervisor)

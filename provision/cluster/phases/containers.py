@@ -16,7 +16,7 @@ from provision.cluster.phases.container_request import Json, container_request
 from provision.cluster.phases.files import WriteFiles, files_by_host, holds
 from provision.cluster.phases.image import lacks_image
 from provision.cluster.phases.network import needs_overlay
-from provision.errors import GlmctlError
+from provision.errors import GlmctlError, Problem
 from provision.image.identity import look_for
 from provision.remote import Fleet
 
@@ -31,9 +31,19 @@ class RemoveContainer(Change):
         return "remove the container"
 
     def apply(self, fleet: Fleet) -> None:
-        if self.container.is_running and "links.json" in self.container.file_digests:
-            with suppress(GlmctlError):
-                call_node(fleet[self.host], self.container.id, "unlink")
+        container, host = self.container, fleet[self.host]
+        started: set[str] = set()
+        if container.is_running:
+            with suppress(GlmctlError):  # a container too damaged to answer runs nothing
+                # The plan may be minutes old, and `launch` takes no lock.
+                started = set(call_node(host, container.id, "inspect")["runs"]) - set(
+                    container.runs
+                )
+                if container.has_links and not started:
+                    call_node(host, container.id, "unlink")
+        if started:
+            cause = f"{', '.join(started)} has started in the meantime, so its container was kept"
+            raise GlmctlError(Problem(cause, "Wait for it or stop it, and try again."))
 
         def remove() -> None:
             with suppress(NotFound):
@@ -118,6 +128,9 @@ def plan_removals(want: Blueprint, facts: Facts) -> Iterator[Change]:
 
 def plan_containers(want: Blueprint, facts: Facts) -> Iterator[Change]:
     files = files_by_host(want)
+    # A container that goes takes its links with it, also from a folder that others share.
+    removals = plan_removals(want, facts)
+    relink = any(isinstance(c, RemoveContainer) and c.container.has_links for c in removals)
     for member in want.members:
         host, name = member.name, member.container
         container = current_container(want, facts, member)
@@ -126,5 +139,5 @@ def plan_containers(want: Blueprint, facts: Facts) -> Iterator[Change]:
         if container is None or not container.is_running:
             yield WriteFiles(host, name, files[host], reload=False)
             yield StartContainer(host, name, container.state if container else "created")
-        elif not holds(container, files[host]):
+        elif relink or not holds(container, files[host]):
             yield WriteFiles(host, name, files[host], reload=True)

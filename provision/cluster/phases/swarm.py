@@ -78,6 +78,7 @@ class JoinSwarm(Change):
 class NoteMembership(Change):
     ours: Names
     made_gateway: bool
+    manager: str
 
     def __str__(self) -> str:
         return "label the host as a member"
@@ -86,7 +87,11 @@ class NoteMembership(Change):
         engine, volume = self.engine(fleet), self.ours.volume(names.MEMBERSHIP)
         with suppress(NotFound):
             engine.remove_volume(volume)  # labels cannot be changed
-        note = {names.SWARM_NODE: node_id(engine), names.MADE_GATEWAY: "yes" * self.made_gateway}
+        note = {
+            names.SWARM: retried(fleet[self.manager].engine.inspect_swarm, PATIENCE_SECONDS)["ID"],
+            names.SWARM_NODE: node_id(engine),
+            names.MADE_GATEWAY: "yes" * self.made_gateway,
+        }
         engine.create_volume(volume, labels=self.ours.labels | note)
 
 
@@ -211,7 +216,8 @@ def plan_managers(want: Blueprint, facts: Facts) -> Iterator[Change]:
 def plan_notes(want: Blueprint, facts: Facts) -> Iterator[Change]:
     for name, host in facts.hosts.items():
         if not facts.swarm_node(name) or host.noted_node_id != host.membership.node_id:
-            yield NoteMembership(name, want.names, made_gateway(host) or not host.has_gateway)
+            gateway = made_gateway(host) or not host.has_gateway
+            yield NoteMembership(name, want.names, gateway, _founder(want, facts))
 
 
 def made_gateway(host: HostFacts) -> bool:
