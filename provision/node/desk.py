@@ -1,15 +1,18 @@
 """Answers the operator's questions about runs: a JSON line in, a JSON line out."""
 
 import os
+import subprocess
 import sys
 import time
 from typing import Callable, Dict
 
 from . import records
+from .environment import environment, shell_argv
 from .files import HOST, ROSTER, Json, loads, read_from, read_json, send
 from .records import FINAL_STATES, Record
 
 CHUNK_BYTES = 1 << 20
+PROBE_SECONDS = 30
 
 
 def serve() -> None:
@@ -48,6 +51,27 @@ def _stop(root: str, question: Json) -> Json:
     return {}
 
 
+def _request(root: str, question: Json) -> Json:
+    return Record(root, question["run"]).request()
+
+
+def _probe(_: str, question: Json) -> Json:
+    place = question["place"]
+    try:
+        done = subprocess.run(
+            shell_argv(question["line"], place),
+            env=environment(read_json(HOST), question["env"]),
+            cwd=place["workdir"] if os.path.isdir(place["workdir"]) else "/",
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            timeout=PROBE_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        return {"code": 124, "output": ""}
+    return {"code": done.returncode, "output": done.stdout.decode("utf-8", "backslashreplace")}
+
+
 def _read(root: str, question: Json) -> Json:
     """Output past `offset`; waits up to `wait` seconds for some, or for the run's end."""
     record = Record(root, question["run"])
@@ -66,4 +90,6 @@ CALLS: Dict[str, Callable[[str, Json], Json]] = {
     "list": _list,
     "stop": _stop,
     "read": _read,
+    "request": _request,
+    "probe": _probe,
 }

@@ -40,6 +40,14 @@ class Desk:
     def pick(self, wanted: str | None) -> Run:
         return pick_run(self.runs(), wanted, self.user, self.operator)
 
+    def request(self, run: Run) -> dict[str, Any]:
+        return self._ask("request", run=run.id)
+
+    def probe(self, line: str, place: Mapping[str, Any], env: Mapping[str, str]) -> tuple[int, str]:
+        """The exit code and output of a shell line, run as a job with this `workdir` would be."""
+        answer = self._ask("probe", line=line, place=dict(place), env=dict(env))
+        return answer["code"], answer["output"]
+
     def ask_to_stop(self, run: Run) -> None:
         self._ask("stop", run=run.id, user=self.user)
 

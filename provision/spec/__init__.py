@@ -3,7 +3,9 @@
 from provision.spec.hosts import fold_hosts
 from provision.spec.load import find_inventory, load_inventory, parse_inventory
 from provision.spec.model import (
+    CardSpec,
     ContainerSpec,
+    Edit,
     ImageSpec,
     Inventory,
     JobSpec,
@@ -15,7 +17,9 @@ from provision.spec.model import (
 from provision.spec.values import check_env_name
 
 __all__ = [
+    "CardSpec",
     "ContainerSpec",
+    "Edit",
     "ImageSpec",
     "Inventory",
     "JobSpec",

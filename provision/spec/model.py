@@ -105,12 +105,35 @@ class Mount(Spec):
         return {"source": paths[0], "target": paths[-1], "read_only": mode == "ro"}
 
 
+class CardSpec(Spec):
+    """What is given here overrides discovery and the table of cards."""
+
+    name: values.Line | None = None
+    peak_tflops: Annotated[float, Field(gt=0, lt=1e6)] | None = None  # of one card
+    chips: Annotated[int, Field(ge=1, le=64)] | None = None  # devices a card
+    memory: values.Shm | None = None  # of one card
+
+    @classmethod
+    def _from_text(cls, text: str) -> object:
+        return {"name": text}
+
+
+class Edit(Spec):
+    """Text to replace in the run's own copy of a file."""
+
+    file: values.InnerPath
+    find: values.Command
+    replace: values.Text
+
+
 class JobSpec(Spec):
     command: values.Command
     run_on: values.RunOn = "first"
     workdir: values.ContainerPath | None = None
     activate: values.Line | None = None
     env: values.Env = {}
+    hostfile: values.Line | None = None  # another place for it
+    edits: tuple[Edit, ...] = ()
 
     @classmethod
     def _from_text(cls, text: str) -> object:
@@ -151,7 +174,8 @@ class _ClusterSettings(Spec):
     version: Annotated[int, Field(ge=1)] = VERSION
     name: values.ClusterName = "glm"
     accelerator: values.Accelerator
-    card: values.Line | None = None
+    card: CardSpec = CardSpec()
+    simulated: bool = False  # the cards are stand-ins, and training runs on the CPU
     ssh: SshSpec = SshSpec()
     image: ImageSpec = ImageSpec()
     network: NetworkSpec = NetworkSpec()
@@ -160,6 +184,7 @@ class _ClusterSettings(Spec):
     storage: values.ContainerPath | None = None
     env: values.Env = {}
     jobs: Mapping[values.JobName, JobSpec] = {}
+    presets: Mapping[str, values.Line] = {}  # defaults for --set
 
 
 class InventoryFile(_ClusterSettings):

@@ -16,6 +16,9 @@ _EXAMPLES = {
     "nodes": "nodes: [gpu01, gpu02]",
     "host": "host: gpu01",
     "command": "command: bash train.sh",
+    "file": "file: scripts/train.sh",
+    "find": "find: NUM_WORKERS=32",
+    "replace": "replace: NUM_WORKERS=$NNODES",
 }
 _COLLECTIONS: dict[type, str] = {list: "a list", dict: "`key: value` pairs"}
 _MAPPING = ("`key: value` pairs", "Indent them under the key, with a space after each colon.")

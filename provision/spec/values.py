@@ -101,6 +101,12 @@ def _container_path(path: str) -> str:
     return path
 
 
+def _inner_path(text: str) -> str:
+    if text.startswith("/") or ".." in text.split("/"):
+        raise Refusal(f"{quoted(text)} is outside the work folder", "Write it as scripts/train.sh.")
+    return posixpath.normpath(text)
+
+
 def _size(value: object) -> int:
     match = _SIZE.fullmatch(str(value).strip().lower())
     if match:
@@ -185,8 +191,10 @@ def _jump(text: str) -> str:
 
 
 Line = Annotated[str, AfterValidator(_line)]
+Text = Annotated[str, AfterValidator(_text)]
+InnerPath = Annotated[Line, AfterValidator(_inner_path)]
 Command = Annotated[str, AfterValidator(_text), AfterValidator(_filled)]
-Env = Mapping[Annotated[str, AfterValidator(_env_name)], Annotated[str, AfterValidator(_text)]]
+Env = Mapping[Annotated[str, AfterValidator(_env_name)], Text]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Slots = Annotated[int, Field(ge=1, le=1024)]
 Shm = Annotated[int, BeforeValidator(_shm)]
