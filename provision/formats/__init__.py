@@ -1,0 +1,1 @@
+"""Pure readers of logs and tool output."""
