@@ -1,14 +1,28 @@
-"""One file a vendor: how to find, map and configure its devices."""
+"""One file a vendor: how to find, map, configure and read its devices."""
 
 from provision.accelerators.amd import Amd
 from provision.accelerators.ascend import Ascend
 from provision.accelerators.base import Accelerator, DeviceRequest, Grant, Hardware
 from provision.accelerators.cambricon import Cambricon
+from provision.accelerators.card_names import find_card, similar_cards
+from provision.accelerators.cards import CARDS, Card
 from provision.accelerators.cpu import Cpu
 from provision.accelerators.nvidia import Nvidia
+from provision.formats.devices import Device
 
 ACCELERATORS: dict[str, Accelerator] = {
     vendor.name: vendor for vendor in (Nvidia(), Cambricon(), Amd(), Ascend(), Cpu())
 }
 
-__all__ = ["ACCELERATORS", "Accelerator", "DeviceRequest", "Grant", "Hardware"]
+__all__ = [
+    "ACCELERATORS",
+    "CARDS",
+    "Accelerator",
+    "Card",
+    "Device",
+    "DeviceRequest",
+    "Grant",
+    "Hardware",
+    "find_card",
+    "similar_cards",
+]

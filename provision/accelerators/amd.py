@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from provision.accelerators.base import Accelerator, Grant, Hardware
+from provision.formats.devices import Device, read_rocm_smi
 
 FIRST_RENDER_NODE = 128
 
@@ -10,6 +11,8 @@ FIRST_RENDER_NODE = 128
 class Amd(Accelerator):
     name = "amd"
     tool = "rocm-smi"
+    backend = "nccl"
+    read_command = "rocm-smi"
     chip_path = "/dev/dri/renderD{}"
     shared_devices = ("/dev/kfd",)
 
@@ -23,3 +26,6 @@ class Amd(Accelerator):
     def grant(self, hardware: Hardware, chips: Sequence[int]) -> Grant:
         # rocm-smi needs the rest of ROCm, which is the image's to bring.
         return Grant(devices=super().grant(hardware, chips).devices)
+
+    def read(self, output: str) -> list[Device]:
+        return read_rocm_smi(output)

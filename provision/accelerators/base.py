@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from provision.formats.devices import Device
+
 
 @dataclass(frozen=True)
 class Hardware:
@@ -38,7 +40,9 @@ class Accelerator:
     shared_devices: tuple[str, ...] = ()  # mapped where present
     chip_companions: tuple[str, ...] = ()  # likewise, for each chip
     driver_mounts: tuple[str, ...] = ()  # mounted where present
-    env: Mapping[str, str] = {}
+    env: Mapping[str, str] = {}  # overrides the image's own, so never a search path
+    backend: str  # of torch.distributed
+    read_command: str = ""  # a shell line for the container, whose output `read` takes
 
     @property
     def globs(self) -> tuple[str, ...]:
@@ -66,3 +70,6 @@ class Accelerator:
         if self.tool in hardware.tools:
             mounts.append(hardware.tools[self.tool])
         return Grant(devices=(*map(self.path_of, chips), *optional), mounts=tuple(mounts))
+
+    def read(self, output: str) -> list[Device]:
+        return []

@@ -1,11 +1,14 @@
 """Cambricon MLUs. A card may hold two chips, and each is a device of its own."""
 
 from provision.accelerators.base import Accelerator
+from provision.formats.devices import Device, read_cnmon
 
 
 class Cambricon(Accelerator):
     name = "cambricon"
     tool = "cnmon"
+    backend = "cncl"
+    read_command = "cnmon"
     chip_path = "/dev/cambricon_dev{}"
     shared_devices = ("/dev/cambricon_ctl", "/dev/cambricon_gdr")
     chip_companions = (
@@ -15,3 +18,6 @@ class Cambricon(Accelerator):
         "/dev/cmsg_ctrl{}",
         "/dev/commu{}",
     )
+
+    def read(self, output: str) -> list[Device]:
+        return read_cnmon(output)

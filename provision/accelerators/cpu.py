@@ -8,6 +8,7 @@ from provision.accelerators.base import Accelerator
 class Cpu(Accelerator):
     name = "cpu"
     tool = ""
+    backend = "gloo"
     chip_path = ""
     env = MappingProxyType({"DS_ACCELERATOR": "cpu"})
     globs = ()

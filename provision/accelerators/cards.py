@@ -1,0 +1,54 @@
+"""What is known of each card. A report's efficiency is only as good as these figures."""
+
+from dataclasses import dataclass
+
+BENCHMARK = "the GLM-XXLarge benchmark report"
+UNVERIFIED = "unverified: from memory"
+GIB = 1 << 30
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    accelerator: str
+    peak_tflops: float | None  # dense, 16-bit, of one physical card
+    chips: int  # devices that one card shows as
+    memory_bytes: int | None  # of one card
+    source: str  # of the peak
+
+
+CARDS = (
+    Card("V100-PCIE-16GB", "nvidia", 112, 1, 16 * GIB, BENCHMARK),
+    Card("V100-PCIE-32GB", "nvidia", 112, 1, 32 * GIB, BENCHMARK),
+    Card("V100-SXM2-16GB", "nvidia", 125, 1, 16 * GIB, UNVERIFIED),
+    Card("V100-SXM2-32GB", "nvidia", 125, 1, 32 * GIB, UNVERIFIED),
+    Card("V100S-PCIE-32GB", "nvidia", 130, 1, 32 * GIB, UNVERIFIED),
+    Card("T4", "nvidia", 65, 1, 16 * GIB, UNVERIFIED),
+    Card("A10", "nvidia", 125, 1, 24 * GIB, UNVERIFIED),
+    Card("A100-PCIE-40GB", "nvidia", 312, 1, 40 * GIB, UNVERIFIED),
+    Card("A100-PCIE-80GB", "nvidia", 312, 1, 80 * GIB, UNVERIFIED),
+    Card("A100-SXM4-40GB", "nvidia", 312, 1, 40 * GIB, UNVERIFIED),
+    Card("A100-SXM4-80GB", "nvidia", 312, 1, 80 * GIB, UNVERIFIED),
+    Card("A800-PCIE-80GB", "nvidia", 312, 1, 80 * GIB, UNVERIFIED),
+    Card("A800-SXM4-80GB", "nvidia", 312, 1, 80 * GIB, UNVERIFIED),
+    Card("H100-PCIE", "nvidia", 756, 1, 80 * GIB, UNVERIFIED),
+    Card("H100-SXM5", "nvidia", 989, 1, 80 * GIB, UNVERIFIED),
+    Card("H100-NVL", "nvidia", 835, 1, 94 * GIB, UNVERIFIED),
+    Card("H800-PCIE", "nvidia", 756, 1, 80 * GIB, UNVERIFIED),
+    Card("H800-SXM5", "nvidia", 989, 1, 80 * GIB, UNVERIFIED),
+    Card("H20", "nvidia", 148, 1, 96 * GIB, UNVERIFIED),
+    Card("H200-SXM5", "nvidia", 989, 1, 141 * GIB, UNVERIFIED),
+    Card("H200-NVL", "nvidia", 835, 1, 141 * GIB, UNVERIFIED),
+    Card("L40S", "nvidia", 362, 1, 48 * GIB, UNVERIFIED),
+    Card("RTX-4090", "nvidia", 165.2, 1, 24 * GIB, UNVERIFIED),
+    Card("MLU370-S4", "cambricon", 72, 1, 24 * GIB, UNVERIFIED),
+    Card("MLU370-X4", "cambricon", 96, 1, 24 * GIB, UNVERIFIED),
+    Card("MLU370-X8", "cambricon", 96, 2, 48 * GIB, BENCHMARK),
+    Card("MI210", "amd", 181, 1, 64 * GIB, UNVERIFIED),
+    Card("MI250", "amd", 362.1, 2, 128 * GIB, UNVERIFIED),
+    Card("MI250X", "amd", 383, 2, 128 * GIB, UNVERIFIED),
+    Card("MI300X", "amd", 1307, 1, 192 * GIB, UNVERIFIED),
+    Card("910B2", "ascend", 376, 1, 64 * GIB, UNVERIFIED),
+    Card("910B3", "ascend", 313, 1, 64 * GIB, UNVERIFIED),
+    Card("910B4", "ascend", 280, 1, 32 * GIB, UNVERIFIED),
+)

@@ -1,0 +1,64 @@
+"""Cambricon's `cnmon` table (versions 4 and 5) and `cnmon info`. Each "Card" is one chip."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+from provision.formats.devices.device import Device
+from provision.formats.devices.text import cells_of, found, lines_of, number, whole
+
+
+def read_cnmon(output: str) -> list[Device]:
+    lines = lines_of(output)
+    return [*_table(lines), *map(_described, _blocks(lines))]
+
+
+def _table(lines: Sequence[str]) -> Iterator[Device]:
+    driver = found(r"CNMON .*Driver (v[\d.]+) *\|", "\n".join(lines))
+    rows = [cells_of(line) for line in lines]
+    for upper, lower in zip(rows, [*rows[1:], []], strict=False):
+        if len(upper) != 3 or not (name := found(r"^\d+ +\S+ +(MLU\S+)", upper[0])):
+            continue
+        # Version 4 has virtual memory in the third cell, in the same form.
+        sensors, memory = lower[:2] if len(lower) > 1 and "MLU" not in lower[0] else ("", "")
+        yield Device(
+            name=name,
+            memory_mib=whole(r"/ *# MiB", memory),
+            memory_used_mib=whole(r"^# MiB */", memory),
+            temperature_c=number(r"#C\b", sensors),
+            power_w=number(r"# W */", sensors),
+            utilization=number(r"^#%", upper[2]),
+            driver=driver or found(r"\b(v[\d.]+)$", upper[1]),
+        )
+
+
+def _blocks(lines: Sequence[str]) -> list[dict[str, str]]:
+    """Keys repeat across sections, so each is named by its section too: "Power/Usage"."""
+    blocks: list[dict[str, str]] = []
+    section, margin = "", 0
+    for line in lines:
+        if re.fullmatch(r" *Card \d+", line):
+            blocks.append({})
+            section, margin = "", len(line) + 80
+        elif blocks and (entry := re.fullmatch(r"( *)([^:]*[^: ]) *: *(.*)", line)):
+            indent, key, value = entry.groups()
+            if len(indent) <= margin:
+                section, margin = key, len(indent)
+                blocks[-1][key] = value
+            else:
+                blocks[-1][f"{section}/{key}"] = value
+    return blocks
+
+
+def _described(block: dict[str, str]) -> Device:
+    def first(*keys: str) -> str:
+        return next((block[key] for key in keys if key in block), "")
+
+    return Device(
+        name=found(r"^(MLU.*)", first("Product Name")),
+        memory_mib=whole(r"^# MiB", first("Physical Memory Usage/Total")),
+        memory_used_mib=whole(r"^# MiB", first("Physical Memory Usage/Used")),
+        temperature_c=number(r"^# C", first("Temperature/Chip", "Temperature/Board")),
+        power_w=number(r"^# W", first("Power/Usage")),
+        utilization=number(r"^# %", first("Utilization/MLU Average")),
+        driver=found(r"^(v[\d.]+)$", first("Driver")),
+    )

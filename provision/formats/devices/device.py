@@ -1,0 +1,14 @@
+"""One device, as a status tool describes it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str | None = None
+    memory_mib: int | None = None
+    memory_used_mib: int | None = None
+    temperature_c: float | None = None
+    power_w: float | None = None
+    utilization: float | None = None  # per cent
+    driver: str | None = None  # its version

@@ -1,0 +1,30 @@
+"""Huawei's `npu-smi info`: two rows a chip, whose last cells hold three columns each."""
+
+import re
+
+from provision.formats.devices.device import Device
+from provision.formats.devices.text import cells_of, found, lines_of, number, whole
+
+_BUS_ID = re.compile(r"\w{4}:\w\w:\w\w\.\w|NA")
+
+
+def read_npu_smi(output: str) -> list[Device]:
+    lines = lines_of(output)
+    driver = found(r"npu-smi .*Version: (\S+) *\|", "\n".join(lines))
+    rows = [cells_of(line) for line in lines]
+    return [
+        Device(
+            name=name,
+            # The last pair: HBM where the card has it, and then the pair before it is not its own.
+            memory_mib=whole(r"/ *#$", lower[2]),
+            memory_used_mib=whole(r"# */ *\d+$", lower[2]),
+            temperature_c=number(r"^\S+ +# ", upper[2]),
+            power_w=number(r"^# ", upper[2]),
+            utilization=number(r"^# ", lower[2]),
+            driver=driver,
+        )
+        for upper, lower in zip(rows, rows[1:], strict=False)
+        if len(upper) == len(lower) == 3
+        and _BUS_ID.fullmatch(lower[1])
+        and (name := found(r"^\d+ +(\S+)$", upper[0]))
+    ]
