@@ -6,7 +6,8 @@ import torch
 
 from images.trainer.glm.arguments import Architecture
 from images.trainer.glm.infilling import Sample, infill
-from images.trainer.glm.model import GLM, Batch, Dropout
+from images.trainer.glm.model import GLM, Batch, Dropout, HeadDropout, whole_shapes
+from images.trainer.glm.parallel import ALONE, Group
 
 pytestmark = pytest.mark.trainer
 
@@ -69,3 +70,35 @@ def test_dropout_follows_the_sample_and_the_site() -> None:
     assert not torch.equal(both, Dropout(0.25, "there")(ones, [7, 8]))
     assert (both == 0).float().mean().item() == pytest.approx(0.25, abs=0.01)
     assert both.mean().item() == pytest.approx(1, abs=0.02)
+
+
+@pytest.mark.parametrize("ranks", [2, 3, 4, 12])
+def test_a_head_has_its_own_dropout_mask_on_whichever_rank(ranks: int) -> None:
+    ones = torch.ones(2, 12, 8, 8)
+    whole = HeadDropout(0.5, "here", ALONE)(ones, [7, 8])
+    parts = [
+        HeadDropout(0.5, "here", Group(rank, ranks))(part, [7, 8])
+        for rank, part in enumerate(ones.chunk(ranks, 1))
+    ]
+    assert torch.equal(torch.cat(parts, 1), whole)
+    assert len(whole.flatten(0, 1).unique(dim=0)) == 24
+
+
+def test_the_slices_make_up_the_whole_even_if_a_rank_holds_only_padding() -> None:
+    shape = Architecture(1, 32, 32, 16, vocab_size=260)  # nine rows a rank fill 29 ranks
+    whole, *parts = models = [GLM(shape), *(GLM(shape, group=Group(n, 32)) for n in range(32))]
+    for model in models:
+        model.initialize(seed=1)
+    table = torch.cat([part.tokens.weight for part in parts])
+    assert torch.equal(table[:260], whole.tokens.weight) and not table[260:].any()
+    logits = torch.cat([part.tokens.logits(torch.ones(32)) for part in parts])
+    assert logits.isfinite().tolist() == [True] * 260 + [False] * 28
+
+
+def test_a_rank_holds_an_eighth_of_xxlarge() -> None:
+    shape = Architecture(48, 4096, 64, 1024, 50304)
+    with torch.device("meta"):
+        held = sum(p.numel() for p in GLM(shape, group=Group(7, 8)).parameters())
+    whole = sum(size.numel() for size in whole_shapes(shape).values())
+    assert whole == pytest.approx(9.88e9, rel=1e-3)
+    assert held == pytest.approx(whole / 8, rel=0.01)

@@ -25,9 +25,10 @@ LOG_LINE = re.compile(
     re.MULTILINE,
 )
 
-# Dropout keeps its default of 0.1, so every comparison covers it.
+# Dropout keeps its default of 0.1, so every comparison covers it. The vocabulary is odd, so
+# every split of it needs padding.
 TINY = (
-    "--num-layers 2 --hidden-size 32 --num-attention-heads 2 --seq-length 32 "
+    "--num-layers 2 --hidden-size 32 --num-attention-heads 4 --seq-length 32 --vocab-size 261 "
     "--train-iters 8 --log-interval 1 --lr-decay-style cosine --warmup 0.25"
 )
 RECOMPUTE = "--checkpoint-activations"
@@ -38,6 +39,11 @@ VARIANTS = {
     "zero0-recompute": (0, RECOMPUTE),
     "zero1-recompute": (1, f"{RECOMPUTE} --deepspeed-activation-checkpointing"),
     "zero2-recompute": (2, f"{RECOMPUTE} --deepspeed-activation-checkpointing"),
+}
+SPLIT = "--model-parallel-size 2"
+HALF: dict[str, dict[str, Any]] = {
+    "fp16": {"enabled": True, "loss_scale": 0, "initial_scale_power": 7},
+    "bf16": {"enabled": True},
 }
 
 Outputs = dict[str, str]
@@ -59,6 +65,15 @@ def config_file(folder: Path, stage: int = 0, lr: float = 0.01, **extra: Any) ->
 
 def tiny(folder: Path, flags: str = "", **config: Any) -> list[str]:
     return [*TINY.split(), f"--deepspeed_config={config_file(folder, **config)}", *flags.split()]
+
+
+def split_runs(folder: Path, name: str, flags: str = "", **config: Any) -> dict[str, list[str]]:
+    """A model-parallel run, and another that resumes from its middle."""
+    flags, saved = f"{flags} {SPLIT}", name.replace(" ", "-")
+    return {
+        name: tiny(folder, f"{flags} --save {saved} --save-interval 4", **config),
+        f"{name} resumed": tiny(folder, f"{flags} --load {saved}/4", **config),
+    }
 
 
 def losses(output: str) -> dict[int, float]:
@@ -125,6 +140,12 @@ def two_hosts(cluster: Path) -> list[Outputs]:
         runs[name] = tiny(cluster, f"{flags} --save {name} --save-interval 4", **config)
         runs[f"{name} resumed"] = tiny(cluster, f"{flags} --load {name}/4", **config)
 
+    for name in ("zero0-recompute", "zero2"):
+        stage, flags = VARIANTS[name]
+        runs |= split_runs(cluster, f"split {name}", flags, stage=stage)
+    for precision, section in HALF.items():
+        runs[f"split {precision}"] = tiny(cluster, SPLIT, **{precision: section})
+
     shared = cluster / "shared"
     runs |= {
         "first half": tiny(cluster, f"--save {shared} --train-iters 4 --lr-decay-iters 8", stage=2),
@@ -132,6 +153,8 @@ def two_hosts(cluster: Path) -> list[Outputs]:
         "missing": tiny(cluster, "--load nowhere"),
         "other stage": tiny(cluster, "--load zero2"),
         "other model": tiny(cluster, "--load zero0 --num-layers 3"),
+        "other split": tiny(cluster, f"--load zero0 {SPLIT}"),
+        "uneven split": tiny(cluster, "--model-parallel-size 4"),
         "uneven data": tiny(cluster, "--train-data uneven.txt"),
         "uneven batch": tiny(cluster, train_batch_size=7),
         "unwritable": tiny(cluster, "--save uneven.txt/checkpoints"),
@@ -139,8 +162,8 @@ def two_hosts(cluster: Path) -> list[Outputs]:
     }
     for stage in (0, 2):
         config = {"stage": stage, "gradient_accumulation_steps": 2}
-        runs[f"bf16 {stage}"] = tiny(cluster, bf16={"enabled": True}, **config)
-        config["fp16"] = {"loss_scale": 0, "initial_scale_power": 7}
+        runs[f"bf16 {stage}"] = tiny(cluster, bf16=HALF["bf16"], **config)
+        config["fp16"] = HALF["fp16"]
         runs[f"fp16 {stage}"] = tiny(cluster, f"--fp16 --save f{stage} --save-interval 4", **config)
         runs[f"fp16 {stage} resumed"] = tiny(cluster, f"--fp16 --load f{stage}/4", **config)
     return run_all(cluster, 2, runs)
@@ -159,11 +182,29 @@ def one(tmp_path_factory: pytest.TempPathFactory, cluster: Path, two: Outputs) -
         "plain": tiny(folder),
         "again": tiny(folder),
         "other seed": tiny(folder, "--seed 1"),
+        "unclipped": tiny(folder, gradient_clipping=0),
         "interval": tiny(folder, "--log-interval 4"),
         "shrunk zero0": tiny(folder, f"--load {saved}/zero0/4"),
         "shrunk zero2": tiny(folder, f"--load {saved}/zero2/4", stage=2),
     }
     return run_all(folder, 1, runs)[0]
+
+
+@pytest.fixture(scope="module")
+def four(tmp_path_factory: pytest.TempPathFactory) -> Outputs:
+    """Only what needs more than two ranks."""
+    folder = tmp_path_factory.mktemp("four")
+    recompute = VARIANTS["zero2-recompute"][1]
+    partition = {"partition_activations": True}
+    runs = {
+        "zero0": tiny(folder, SPLIT),
+        "zero1": tiny(folder, f"{SPLIT} {RECOMPUTE}", stage=1, gradient_accumulation_steps=2),
+        **split_runs(folder, "zero2", recompute, stage=2, activation_checkpointing=partition),
+        **split_runs(folder, "fp16", recompute, stage=2, fp16=HALF["fp16"]),
+        "bf16": tiny(folder, SPLIT, stage=2, bf16=HALF["bf16"]),
+        "four slices": tiny(folder, "--model-parallel-size 4"),
+    }
+    return run_all(folder, 4, runs)[0]
 
 
 def after(step: int, output: str) -> dict[int, float]:
@@ -186,7 +227,40 @@ def test_two_ranks_match_one(one: Outputs, two: Outputs, variant: str) -> None:
     assert losses(two[variant]) == pytest.approx(losses(one["plain"]), abs=1e-4)
 
 
-@pytest.mark.parametrize("variant", [*VARIANTS, "fp16 0", "fp16 2"])
+def test_clipping_shapes_the_runs_that_are_compared(one: Outputs) -> None:
+    assert losses(one["unclipped"]) != pytest.approx(losses(one["plain"]), abs=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("run", "tolerance"),
+    [("zero0-recompute", 1e-5), ("zero2", 1e-5), ("fp16", 5e-4), ("bf16", 5e-3)],
+)
+def test_a_split_model_matches_a_whole_one(
+    one: Outputs, two: Outputs, run: str, tolerance: float
+) -> None:
+    assert losses(two[f"split {run}"]) == pytest.approx(losses(one["plain"]), abs=tolerance)
+
+
+@pytest.mark.parametrize("run", ["zero0", "zero1", "zero2", "four slices", "fp16", "bf16"])
+def test_four_ranks_match_one(one: Outputs, four: Outputs, run: str) -> None:
+    tolerance = {"fp16": 5e-4, "bf16": 5e-3}.get(run, 1e-5)
+    assert losses(four[run]) == pytest.approx(losses(one["plain"]), abs=tolerance)
+
+
+@pytest.mark.parametrize("run", ["zero2", "fp16"])
+def test_a_split_and_replicated_model_resumes(four: Outputs, run: str) -> None:
+    assert losses(four[f"{run} resumed"]) == pytest.approx(after(4, four[run]), abs=1e-5)
+
+
+def test_the_log_gives_the_layout_and_the_whole_model(one: Outputs, four: Outputs) -> None:
+    assert "using world size: 4 and model-parallel size: 2 \n" in four["zero0"]
+    for output in (one["plain"], four["zero0"]):
+        assert "GLM with 35,872 parameters in fp32 on cpu, ZeRO 0, global batch 8," in output
+
+
+@pytest.mark.parametrize(
+    "variant", [*VARIANTS, "fp16 0", "fp16 2", "split zero0-recompute", "split zero2"]
+)
 def test_a_resumed_run_matches_an_unbroken_one(two: Outputs, variant: str) -> None:
     assert losses(two[f"{variant} resumed"]) == pytest.approx(after(4, two[variant]), abs=1e-4)
 
@@ -229,6 +303,8 @@ def test_fp16_follows_fp32_and_logs_its_scale(two: Outputs, stage: int) -> None:
         ("missing", "--load nowhere: no whole checkpoint"),
         ("other stage", "--load zero2/8: was saved with ZeRO stage 2, not 0"),
         ("other model", "--load zero0/8: was saved with num_layers 2, not 3"),
+        ("other split", "--load zero0/8: was saved with model-parallel size 1, not 2"),
+        ("uneven split", "--model-parallel-size 4 does not divide the number of ranks, 2"),
         ("uneven data", "--train-data differs between hosts: 4 bytes on rank 0, 8 on rank 1"),
         ("uneven batch", "--deepspeed_config: Check batch related parameters"),
         ("unwritable", "--save uneven.txt/checkpoints: Not a directory"),

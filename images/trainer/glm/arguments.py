@@ -55,6 +55,7 @@ class Settings:
     save: Path | None
     save_interval: int
     load: Path | None
+    model_parallel_size: int
     distributed_backend: str | None
     local_rank: int | None
 
@@ -164,7 +165,7 @@ def _parser() -> argparse.ArgumentParser:
         help="recompute with DeepSpeed's code instead of PyTorch's",
     )
     flag("--distributed-backend", help="gloo, nccl, cncl..., if not the accelerator's own")
-    flag("--model-parallel-size", type=int, choices=[1], default=1, help="ranks sharing a layer")
+    flag("--model-parallel-size", type=count, default=1, help="ranks that split each layer")
     flag("--local_rank", type=int, help="set by the launcher")
     return parser
 
@@ -184,6 +185,11 @@ def _check_flags(args: argparse.Namespace) -> None:
     if args.hidden_size % args.num_attention_heads:
         raise TrainerError(
             f"--hidden-size {args.hidden_size} is not a multiple of "
+            f"--num-attention-heads {args.num_attention_heads}"
+        )
+    if args.num_attention_heads % args.model_parallel_size:
+        raise TrainerError(
+            f"--model-parallel-size {args.model_parallel_size} does not divide "
             f"--num-attention-heads {args.num_attention_heads}"
         )
     if args.seq_length > args.max_position_embeddings:

@@ -30,11 +30,6 @@ class World:
         if self.rank == 0:
             print(line, flush=True)
 
-    def sum(self, value: torch.Tensor) -> float:
-        total = value.detach().clone()
-        dist.all_reduce(total)
-        return total.item()
-
     def gather(self, value: T) -> list[T]:
         """Every rank's value, in rank order."""
         values = [value] * self.size

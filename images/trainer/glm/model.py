@@ -12,8 +12,10 @@ from torch.nn import functional
 from . import derive_seed
 from .arguments import Architecture
 from .infilling import NO_TARGET, Sample
+from .parallel import ALONE, ColumnLinear, Group, RowLinear, Vocabulary
 
 INIT_STD = 0.02
+HEADS_PER_DRAW = 4
 
 # Runs a layer on its input, and decides what to keep for the backward pass.
 RunLayer = Callable[[Callable[[Tensor], Tensor], Tensor], Tensor]
@@ -65,21 +67,45 @@ class Dropout(nn.Module):
     def forward(self, values: Tensor, seeds: Sequence[int]) -> Tensor:
         if not (self.training and self.rate):
             return values
-        generator = torch.Generator(values.device)
-        keep = torch.empty(values.shape, dtype=torch.bool, device=values.device)
+        return values * self._keep(values, seeds) / (1 - self.rate)
+
+    def _keep(self, values: Tensor, seeds: Sequence[int]) -> Tensor:
+        return self._draw(values.new_empty(values.shape, dtype=torch.bool), seeds)
+
+    def _draw(self, keep: Tensor, seeds: Sequence[int], *path: int) -> Tensor:
+        generator = torch.Generator(keep.device)
         for row, seed in zip(keep, seeds, strict=True):
-            generator.manual_seed(derive_seed(seed, self.site))
+            generator.manual_seed(derive_seed(seed, self.site, *path))
             row.bernoulli_(1 - self.rate, generator=generator)
-        return values * keep / (1 - self.rate)
+        return keep
+
+
+class HeadDropout(Dropout):
+    """Dropout on [sample, head, ...] that gives a head the same mask on whichever rank it is."""
+
+    def __init__(self, rate: float, site: str, group: Group) -> None:
+        super().__init__(rate, site)
+        self.group = group
+
+    def _keep(self, values: Tensor, seeds: Sequence[int]) -> Tensor:
+        # One draw a head would be many tiny kernels; one for all heads, mostly thrown away.
+        samples, heads, *rest = values.shape
+        first = self.group.rank * heads
+        shape = (samples, HEADS_PER_DRAW, *rest)
+        blocks = [
+            self._draw(values.new_empty(shape, dtype=torch.bool), seeds, block)
+            for block in range(first // HEADS_PER_DRAW, math.ceil((first + heads) / HEADS_PER_DRAW))
+        ]
+        return torch.cat(blocks, 1).narrow(1, first % HEADS_PER_DRAW, heads)
 
 
 class Attention(nn.Module):
-    def __init__(self, width: int, heads: int, dropout: Dropout) -> None:
+    def __init__(self, width: int, heads: int, dropout: HeadDropout, group: Group) -> None:
         super().__init__()
         self.head_size = width // heads
         # Rows go head by head, so any run of whole heads is a plain slice of the weight.
-        self.expand = nn.Linear(width, 3 * width)
-        self.contract = nn.Linear(width, width)
+        self.expand = ColumnLinear(width, 3 * width, group)
+        self.contract = RowLinear(width, width, group)
         self.dropout = dropout
 
     def forward(self, hidden: Tensor, visible: Tensor, seeds: Sequence[int]) -> Tensor:
@@ -97,10 +123,10 @@ class Attention(nn.Module):
 
 
 class FeedForward(nn.Module):
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, group: Group) -> None:
         super().__init__()
-        self.expand = nn.Linear(width, 4 * width)
-        self.contract = nn.Linear(4 * width, width)
+        self.expand = ColumnLinear(width, 4 * width, group)
+        self.contract = RowLinear(4 * width, width, group)
 
     def forward(self, hidden: Tensor) -> Tensor:
         output: Tensor = self.contract(functional.gelu(self.expand(hidden)))
@@ -109,15 +135,21 @@ class FeedForward(nn.Module):
 
 class Layer(nn.Module):
     def __init__(
-        self, shape: Architecture, index: int, hidden_dropout: float, attention_dropout: float
+        self,
+        shape: Architecture,
+        index: int,
+        hidden_dropout: float,
+        attention_dropout: float,
+        group: Group,
     ) -> None:
         super().__init__()
         width, heads = shape.hidden_size, shape.num_attention_heads
         self.attention_norm = nn.LayerNorm(width)
-        self.attention = Attention(width, heads, Dropout(attention_dropout, f"{index}.weights"))
+        weights_dropout = HeadDropout(attention_dropout, f"{index}.weights", group)
+        self.attention = Attention(width, heads, weights_dropout, group)
         self.attention_dropout = Dropout(hidden_dropout, f"{index}.attention")
         self.feed_forward_norm = nn.LayerNorm(width)
-        self.feed_forward = FeedForward(width)
+        self.feed_forward = FeedForward(width, group)
         self.feed_forward_dropout = Dropout(hidden_dropout, f"{index}.feed_forward")
 
     def forward(self, hidden: Tensor, visible: Tensor, seeds: Sequence[int]) -> Tensor:
@@ -129,29 +161,35 @@ class Layer(nn.Module):
 
 
 class GLM(nn.Module):
+    """This rank's share of the model, when the ranks of `group` split it."""
+
     def __init__(
         self,
         shape: Architecture,
         hidden_dropout: float = 0,
         attention_dropout: float = 0,
         run_layer: RunLayer = keep_activations,
+        group: Group = ALONE,
     ) -> None:
         super().__init__()
         width = shape.hidden_size
-        self.tokens = nn.Embedding(shape.vocab_size, width)
+        self.tokens = Vocabulary(shape.vocab_size, width, group)
         self.positions = nn.Embedding(shape.max_position_embeddings, width)
         self.block_positions = nn.Embedding(shape.max_position_embeddings, width)
         self.dropout = Dropout(hidden_dropout, "embedding")
         self.layers = nn.ModuleList(
-            Layer(shape, index, hidden_dropout, attention_dropout)
+            Layer(shape, index, hidden_dropout, attention_dropout, group)
             for index in range(shape.num_layers)
         )
         self.norm = nn.LayerNorm(width)
         self.run_layer = run_layer
+        self.shape = shape
+        self.group = group
 
     @torch.no_grad()
     def initialize(self, seed: int) -> None:
         """Draw each weight from its name, on the CPU, so that every kind of device starts alike."""
+        shapes = whole_shapes(self.shape)
         for name, parameter in self.named_parameters():
             if parameter.ndim == 1:
                 parameter.fill_(1 if name.endswith("norm.weight") else 0)
@@ -160,7 +198,17 @@ class GLM(nn.Module):
             if name.endswith("contract.weight"):
                 std /= math.sqrt(2 * len(self.layers))  # the residual sums this many branches
             generator = torch.Generator().manual_seed(derive_seed(seed, name))
-            parameter.copy_(torch.randn(parameter.shape, generator=generator) * std)
+            weight = torch.randn(shapes[name], generator=generator)
+            for axis, length in enumerate(parameter.shape):
+                if length != weight.shape[axis]:
+                    start = min(self.group.rank * length, weight.shape[axis])
+                    weight = weight.narrow(axis, start, min(length, weight.shape[axis] - start))
+            parameter.zero_()[: len(weight)].copy_(weight * std)  # leaves vocabulary padding at 0
+
+    def sliced_parameters(self) -> list[nn.Parameter]:
+        """Those that differ between the group's ranks. Each has a copy of all the others."""
+        shapes = whole_shapes(self.shape)
+        return [p for name, p in self.named_parameters() if p.shape != shapes[name]]
 
     def logits(self, batch: Batch) -> Tensor:
         hidden = (
@@ -172,13 +220,14 @@ class GLM(nn.Module):
         visible = batch.visible()
         for layer in self.layers:
             hidden = self.run_layer(partial(layer, visible=visible, seeds=batch.seeds), hidden)
-        return functional.linear(self.norm(hidden), self.tokens.weight)
+        return self.tokens.logits(self.norm(hidden))
 
     def forward(self, batch: Batch) -> Tensor:
         """The loss summed over the targets; only the caller knows the whole batch's count."""
-        return functional.cross_entropy(
-            self.logits(batch).flatten(0, 1).float(),
-            batch.targets.flatten(),
-            ignore_index=NO_TARGET,
-            reduction="sum",
-        )
+        return self.tokens.loss(self.logits(batch), batch.targets)
+
+
+def whole_shapes(shape: Architecture) -> dict[str, torch.Size]:
+    """The shape of each parameter before it is sliced."""
+    with torch.device("meta"):
+        return {name: parameter.shape for name, parameter in GLM(shape).named_parameters()}

@@ -16,7 +16,8 @@ from . import TrainerError, checkpoint, derive_seed
 from .arguments import Settings
 from .data import Corpus
 from .distributed import World
-from .model import GLM, Batch, RunLayer, keep_activations
+from .model import GLM, Batch, RunLayer, keep_activations, whole_shapes
+from .parallel import Grid, Group
 
 DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -25,11 +26,13 @@ def train(settings: Settings, corpus: Corpus, world: World) -> None:
     _check_same_corpus(corpus, world)
     if settings.save:
         checkpoint.prepare(settings.save)
-    engine = _engine(settings, world)
+    grid = _grid(settings.model_parallel_size, world)
+    engine = _engine(settings, world, grid)
     layout = _layout(settings, engine, world)
-    world.say(f"using world size: {world.size} and model-parallel size: 1 ")
+    world.say(f"using world size: {world.size} and model-parallel size: {grid.model.size} ")
+    parameters = sum(shape.numel() for shape in whole_shapes(settings.architecture).values())
     world.say(
-        f"GLM with {sum(p.numel() for p in engine.parameters()):,} parameters in "
+        f"GLM with {parameters:,} parameters in "
         f"{settings.precision} on {world.device.type}, ZeRO {layout['ZeRO stage']}, "
         f"global batch {engine.train_batch_size()}, {corpus.size:,} bytes of data"
     )
@@ -39,7 +42,8 @@ def train(settings: Settings, corpus: Corpus, world: World) -> None:
     since = time.perf_counter()
     for step in range(done + 1, settings.train_iters + 1):
         rate = settings.adam.lr * settings.schedule.factor(step)
-        loss = _step(engine, world, _micro_batches(settings, corpus, engine, world, step), rate)
+        batches = _micro_batches(settings, corpus, engine, grid.data, step)
+        loss = _step(engine, grid.data, batches, rate)
         if not math.isfinite(loss):
             raise TrainerError(f"the loss is {loss} at iteration {step}; lower the learning rate")
         losses.append(loss)
@@ -66,34 +70,34 @@ def log_line(
 
 
 def _micro_batches(
-    settings: Settings, corpus: Corpus, engine: DeepSpeedEngine, world: World, step: int
+    settings: Settings, corpus: Corpus, engine: DeepSpeedEngine, replicas: Group, step: int
 ) -> list[Batch]:
     """This rank's share of a global batch that depends only on the seed and the step."""
-    indices = range(world.rank, engine.train_batch_size(), world.size)
+    indices = range(replicas.rank, engine.train_batch_size(), replicas.size)
     seeds = [derive_seed(settings.seed, step, index) for index in indices]
     samples = [settings.objective.sample(corpus, seed) for seed in seeds]
     size = engine.train_micro_batch_size_per_gpu()
     return [
-        Batch.of(samples[first : first + size], seeds[first : first + size], world.device)
+        Batch.of(samples[first : first + size], seeds[first : first + size], engine.device)
         for first in range(0, len(seeds), size)
     ]
 
 
-def _step(engine: DeepSpeedEngine, world: World, batches: list[Batch], rate: float) -> float:
+def _step(engine: DeepSpeedEngine, replicas: Group, batches: list[Batch], rate: float) -> float:
     """Update the weights once, and return the mean loss over the global batch's targets."""
     for group in engine.optimizer.param_groups:
         group["lr"] = rate
-    targets = world.sum(torch.stack([batch.target_count() for batch in batches]).sum())
+    targets = replicas.reduce(torch.stack([batch.target_count() for batch in batches]).sum()).item()
     # DeepSpeed averages over ranks and micro batches. They differ in their number of targets,
     # so each divides by the mean number, not by its own.
-    mean_targets = targets / (world.size * len(batches))
-    total = torch.zeros((), device=world.device)
+    mean_targets = targets / (replicas.size * len(batches))
+    total = torch.zeros((), device=engine.device)
     for batch in batches:
         loss = engine(batch)
         _backward(engine, loss / mean_targets)
         engine.step()
         total += loss.detach()
-    return world.sum(total) / targets
+    return replicas.reduce(total).item() / targets
 
 
 def _backward(engine: DeepSpeedEngine, loss: torch.Tensor) -> None:
@@ -103,14 +107,26 @@ def _backward(engine: DeepSpeedEngine, loss: torch.Tensor) -> None:
         scale = _loss_scale(engine) / engine.gradient_accumulation_steps()
         loss.register_hook(lambda first: torch.full_like(first, scale))  # type: ignore[no-untyped-call]
     engine.backward(loss)
+    if not engine.zero_optimization():
+        # In half precision without ZeRO, DeepSpeed looks for this mark on the gradient instead.
+        for parameter in engine.module.parameters():
+            parameter.grad.model_parallel = getattr(parameter, "model_parallel", False)
 
 
-def _engine(settings: Settings, world: World) -> DeepSpeedEngine:
+def _grid(model_size: int, world: World) -> Grid:
+    if world.size % model_size:
+        raise TrainerError(
+            f"--model-parallel-size {model_size} does not divide the number of ranks, {world.size}"
+        )
+    return Grid.of(model_size)
+
+
+def _engine(settings: Settings, world: World, grid: Grid) -> DeepSpeedEngine:
     dtype = DTYPES[settings.precision]
     if dtype not in get_accelerator().supported_dtypes():
         raise TrainerError(f"this {world.device.type} device does not support {settings.precision}")
     try:
-        deepspeed.DeepSpeedConfig(settings.deepspeed_config)
+        deepspeed.DeepSpeedConfig(settings.deepspeed_config, grid)
     except (AssertionError, ValueError, TypeError) as error:
         raise TrainerError(f"--deepspeed_config: {' '.join(str(error).split())}") from None
 
@@ -120,16 +136,20 @@ def _engine(settings: Settings, world: World) -> DeepSpeedEngine:
             settings.architecture,
             settings.hidden_dropout,
             settings.attention_dropout,
-            _layer_runner(settings),
+            _layer_runner(settings, grid),
+            grid.model,
         )
     model.to(dtype).to_empty(device=world.device).initialize(settings.seed)
+    for parameter in model.sliced_parameters():
+        # DeepSpeed's gradient norm sums these over the ranks, and counts the others once.
+        parameter.model_parallel = True  # type: ignore[attr-defined]
 
     matrices = [p for p in model.parameters() if p.ndim > 1]
     gains_and_biases = [p for p in model.parameters() if p.ndim == 1]
     optimizer = torch.optim.AdamW(matrices, **asdict(replace(settings.adam, lr=0)))
     optimizer.add_param_group({"params": gains_and_biases, "weight_decay": 0.0})
     engine, *_ = deepspeed.initialize(
-        model=model, optimizer=optimizer, config=settings.deepspeed_config
+        model=model, optimizer=optimizer, config=settings.deepspeed_config, mpu=grid
     )
     if not engine.zero_optimization():
         # In half precision DeepSpeed has just taken an empty step. The rate of 0 kept it from
@@ -138,10 +158,10 @@ def _engine(settings: Settings, world: World) -> DeepSpeedEngine:
     return engine
 
 
-def _layer_runner(settings: Settings) -> RunLayer:
+def _layer_runner(settings: Settings, grid: Grid) -> RunLayer:
     if settings.deepspeed_activation_checkpointing:
         deepspeed.checkpointing.configure(
-            None, settings.deepspeed_config, num_checkpoints=settings.architecture.num_layers
+            grid, settings.deepspeed_config, num_checkpoints=settings.architecture.num_layers
         )
         return partial(deepspeed.checkpointing.checkpoint)
     if settings.checkpoint_activations:
@@ -152,6 +172,7 @@ def _layer_runner(settings: Settings) -> RunLayer:
 def _layout(settings: Settings, engine: DeepSpeedEngine, world: World) -> checkpoint.Layout:
     stage = int(engine.zero_optimization_stage())
     layout = {**asdict(settings.architecture), "precision": settings.precision, "ZeRO stage": stage}
+    layout["model-parallel size"] = settings.model_parallel_size
     if stage:
         layout["world size"] = world.size  # ZeRO cuts the optimizer's state into a piece a rank
     return layout
