@@ -1,0 +1,1 @@
+"""Figures from a training log, comparisons of two, and the forms they are shown in."""

@@ -1,0 +1,81 @@
+"""Reports and comparisons as strict JSON."""
+
+import json
+import math
+from collections.abc import Iterator
+from dataclasses import asdict
+from typing import Any
+
+from provision.formats.logs import Step
+from provision.report.comparison import Comparison
+from provision.report.model import Report
+from provision.report.notes import notes_on
+
+VERSION = 1
+STEPS_OPEN = '  "steps": ['
+
+
+def summary(report: Report) -> dict[str, Any]:
+    """All but the steps."""
+    timing = report.timing
+    document = {
+        "kind": "report",
+        "version": VERSION,
+        **asdict(report.figures),
+        "final_loss": report.final_loss,
+        "step_ms_spread": asdict(timing.ms) if timing and timing.ms else None,
+        "window": report.window,
+        "window_used": timing.used if timing else None,
+        "window_complete": bool(timing and timing.complete),
+        "missing": report.missing,
+        "notes": notes_on(report),
+        "conflicts": report.conflicts,
+        "origin": asdict(report.origin),
+        "hardware": asdict(report.hardware),
+        "software": dict(report.software),
+        "settings": asdict(report.settings),
+        "log": asdict(report.log),
+    }
+    return dict(_strict(document))
+
+
+def step_record(line: Step) -> dict[str, Any]:
+    record = line._asdict()
+    if line.samples_per_s is None:
+        del record["samples_per_s"]
+    return record
+
+
+def report_json(report: Report) -> Iterator[str]:
+    """Steps come last, one a line, so that neither writer nor reader has to hold them."""
+    yield json.dumps(summary(report), indent=2).removesuffix("\n}") + f",\n{STEPS_OPEN}"
+    encode = json.JSONEncoder(allow_nan=False).encode
+    for index, line in enumerate(report.steps):
+        yield f"{',' if index else ''}\n    {encode(step_record(line))}"
+    yield "\n  ]\n}\n"
+
+
+def comparison_document(comparison: Comparison) -> dict[str, Any]:
+    document = {
+        "kind": "comparison",
+        "version": VERSION,
+        "labels": comparison.labels,
+        "speedup": comparison.speedup,
+        "efficiency_ratio": comparison.efficiency_ratio,
+        "loss_mean_relative_error": comparison.loss.mean_relative_error,
+        "loss_max_difference": comparison.loss.max_difference,
+        "loss_steps_compared": comparison.loss.steps,
+        "loss_aligned": comparison.loss_aligned,
+        "warnings": comparison.warnings,
+        "a": summary(comparison.a),
+        "b": summary(comparison.b),
+    }
+    return dict(_strict(document))
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _strict(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_strict(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value

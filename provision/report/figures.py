@@ -1,0 +1,86 @@
+"""The benchmark's formulas. A figure is None unless every one of its inputs is known."""
+
+from dataclasses import dataclass
+
+from provision.report.facts import Hardware, Settings
+
+
+@dataclass(frozen=True)
+class Figures:
+    step_ms: float | None
+    samples_per_s: float | None
+    tokens_per_s: float | None
+    tflops_per_card: float | None
+    efficiency: float | None
+    mfu: float | None
+
+
+def flops_per_sample(settings: Settings, recomputed: bool) -> float | None:
+    """With recomputation, 96 s l h² (1 + s/6h + V/16lh); without it, a forward pass less."""
+    s, h = settings.sequence_length, settings.hidden
+    if not (s and h and settings.layers and settings.vocabulary):
+        return None
+    forward = 24 * s * settings.layers * h**2 * (1 + s / (6 * h))
+    logits = 6 * s * h * settings.vocabulary
+    return (4 if recomputed else 3) * forward + logits
+
+
+def work_out(
+    ms: float | None, logged_rate: float | None, settings: Settings, hardware: Hardware
+) -> Figures:
+    batch = settings.global_batch
+    rate = batch * 1000 / ms if batch and ms else logged_rate
+    step_ms = ms or (batch * 1000 / rate if batch and rate else None)
+
+    def tflops_per_card(recomputed: bool) -> float | None:
+        flops = flops_per_sample(settings, recomputed)
+        if not (rate and flops and hardware.cards and hardware.has_cards):
+            return None
+        return rate * flops / hardware.cards / 1e12
+
+    tflops = tflops_per_card(recomputed=True)
+    return Figures(
+        step_ms=step_ms,
+        samples_per_s=rate,
+        tokens_per_s=rate * settings.sequence_length if rate and settings.sequence_length else None,
+        tflops_per_card=tflops,
+        efficiency=ratio(tflops, hardware.peak_tflops),
+        mfu=ratio(tflops_per_card(recomputed=False), hardware.peak_tflops),
+    )
+
+
+def ratio(value: float | None, base: float | None) -> float | None:
+    return value / base if value is not None and base else None
+
+
+def why_missing(figures: Figures, settings: Settings, hardware: Hardware) -> dict[str, str]:
+    """For each figure that is None, what would give it."""
+    if figures.step_ms is None and figures.samples_per_s is None:
+        return dict.fromkeys(vars(figures), "the log has no step times")
+    no_model = flops_per_sample(settings, recomputed=True) is None
+    no_rate = figures.samples_per_s is None
+    layout = {"--job": no_model, "--cards": not hardware.cards, "--card": not hardware.chips}
+    # A job's batch follows from its layout; --batch states it outright.
+    rate = {flag: no_rate and lacking for flag, lacking in layout.items()}
+    rate["--batch"] = no_rate and not any(layout.values())
+    tflops = rate | {"--job": no_model, "--cards": not hardware.cards}
+    share = tflops | {"--card": rate["--card"] or not hardware.peak_tflops}
+    lacks = {
+        "step_ms": rate,
+        "samples_per_s": rate,
+        "tokens_per_s": rate | {"--job": rate["--job"] or not settings.sequence_length},
+        "tflops_per_card": tflops,
+        "efficiency": share,
+        "mfu": share,
+    }
+    reasons = {
+        name: "needs " + ", ".join(flag for flag, lacking in flags.items() if lacking)
+        for name, flags in lacks.items()
+        if getattr(figures, name) is None
+    }
+    if no_rate and not rate["--batch"]:
+        reasons["samples_per_s"] += "; or --batch"
+    if not hardware.has_cards:
+        cause = "the cards are simulated" if hardware.simulated else "it ran on CPUs"
+        reasons |= dict.fromkeys(("tflops_per_card", "efficiency", "mfu"), cause)
+    return reasons

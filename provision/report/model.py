@@ -1,0 +1,69 @@
+"""A report: the facts and the steps, and all that follows from them."""
+
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from provision.formats.logs import Step
+from provision.report.curves import Point, thin
+from provision.report.facts import Hardware, Logged, Origin, Settings
+from provision.report.figures import Figures, why_missing, work_out
+from provision.report.timing import BENCHMARK_WINDOW, Timing, Window, time_steps
+
+
+@dataclass(frozen=True)
+class Report:
+    origin: Origin
+    steps: Iterable[Step]  # there may be millions: iterate as often as needed, and never copy
+    log: Logged = field(default_factory=Logged)
+    hardware: Hardware = field(default_factory=Hardware)
+    settings: Settings = field(default_factory=Settings)
+    software: Mapping[str, str] = field(default_factory=dict)
+    window: Window = BENCHMARK_WINDOW
+    conflicts: tuple[str, ...] = ()  # where the log contradicts what was said of it
+
+    @cached_property
+    def timing(self) -> Timing | None:
+        return time_steps(self.steps, self.window)
+
+    @cached_property
+    def figures(self) -> Figures:
+        timing = self.timing
+        ms = timing.ms.mean if timing and timing.ms else None
+        rate = timing.logged_samples_per_s if timing else None
+        return work_out(ms, rate, self.settings, self.hardware)
+
+    @cached_property
+    def _last_loss(self) -> Step | None:
+        last = deque((line for line in self.steps if line.loss is not None), maxlen=1)
+        return last[0] if last else None
+
+    @property
+    def diverged(self) -> bool:
+        """The loss became NaN, and stayed so."""
+        nan, last = self.log.last_nan_step, self._last_loss
+        return nan is not None and (last is None or (last.step is not None and last.step < nan))
+
+    @property
+    def final_loss(self) -> float | None:
+        return self._last_loss.loss if self._last_loss and not self.diverged else None
+
+    @property
+    def missing(self) -> dict[str, str]:
+        reasons = why_missing(self.figures, self.settings, self.hardware)
+        if self.final_loss is None:
+            reasons["final_loss"] = "the loss ends as NaN" if self.diverged else "the log has none"
+        return reasons
+
+    @cached_property
+    def loss_curve(self) -> list[Point]:
+        return thin((x, line.loss) for x, line in self._placed() if line.loss is not None)
+
+    @cached_property
+    def time_curve(self) -> list[Point]:
+        return thin((x, line.ms) for x, line in self._placed() if line.ms)
+
+    def _placed(self) -> Iterator[tuple[int, Step]]:
+        for count, line in enumerate(self.steps, 1):
+            yield count if line.step is None else line.step, line

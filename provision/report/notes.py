@@ -1,0 +1,51 @@
+"""What a reader must know before quoting a report's figures."""
+
+from collections.abc import Iterator
+
+from provision.report.model import Report
+
+
+def notes_on(report: Report) -> list[str]:
+    told = (*_cards(report), *report.conflicts, *_window(report), *_meaning(report), *_log(report))
+    return [text[:1].upper() + text[1:].removesuffix(".") + "." for text in told]
+
+
+def _cards(report: Report) -> Iterator[str]:
+    if report.hardware.simulated:
+        yield "the cards are simulated: training ran on CPUs, and says nothing of the cards' speed"
+
+
+def _window(report: Report) -> Iterator[str]:
+    timing = report.timing
+    if timing is None or timing.complete:
+        return
+    if timing.used is None:
+        yield f"the log does not number its steps, so {timing.lines} of its lines are timed"
+    else:
+        yield f"the log lacks the window of {report.window}, so {timing.used} are timed instead"
+
+
+def _meaning(report: Report) -> Iterator[str]:
+    if report.timing and report.timing.logged_samples_per_s:
+        yield "the log has no step times, so samples/s is the rate that it states"
+    if report.figures.tflops_per_card and report.settings.checkpoint_activations is False:
+        yield (
+            "activation checkpointing was off, so TFLOP/s and efficiency count a recomputation "
+            "that did not happen; MFU is the share of peak that the cards reached"
+        )
+
+
+def _log(report: Report) -> Iterator[str]:
+    log = report.log
+    if report.origin.state not in (None, "succeeded"):
+        yield f"the run's state is {report.origin.state}, and this covers what it had logged"
+    events = {
+        "restarts": log.restarts,
+        "skipped steps": log.skipped_steps,
+        "steps with a NaN loss": log.nan_steps,
+    }
+    if counts := [f"{name}: {count}" for name, count in events.items() if count]:
+        yield "; ".join(counts)
+    if log.cut_off:
+        yield "the last line is cut off, and is left out"
+    yield from log.notes

@@ -1,0 +1,75 @@
+"""One HTML page that needs nothing else: no script, no font, no network."""
+
+from collections.abc import Sequence
+from importlib.metadata import version
+from xml.etree.ElementTree import Element, tostring
+
+import pygal
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+from provision.assets import TEMPLATES
+from provision.report.comparison import FIRST_COMPARED_STEP, TOLERANCE
+from provision.report.curves import Point
+from provision.report.sheet import Sheet
+
+_PAGES = Environment(
+    loader=FileSystemLoader(TEMPLATES),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_DOTTED_UP_TO = 30  # points
+
+
+def page(sheet: Sheet) -> str:
+    reports = sheet.sides.values()
+    plots = {
+        "Loss": _plot([report.loss_curve for report in reports], from_zero=False),
+        "Step time, ms": _plot([report.time_curve for report in reports], from_zero=True),
+    }
+    return _PAGES.get_template("report.html.j2").render(
+        sheet=sheet,
+        plots={title: plot for title, plot in plots.items() if plot},
+        windows=dict.fromkeys(str(report.window) for report in reports),
+        simulated=any(report.hardware.simulated for report in reports),
+        first_compared_step=FIRST_COMPARED_STEP,
+        tolerance=f"{TOLERANCE:.0%}",
+        version=version("glmctl"),
+    )
+
+
+def _plot(curves: Sequence[Sequence[Point]], from_zero: bool) -> Markup | None:
+    """Holds only numbers, so it needs no escaping. The page adds the legend and the styles."""
+    values = [y for curve in curves for _, y in curve]
+    if not values:
+        return None
+    chart = pygal.XY(
+        width=460,
+        height=290,
+        margin=8,
+        margin_right=24,
+        show_legend=False,
+        show_dots=max(map(len, curves)) <= _DOTTED_UP_TO,
+        show_x_guides=False,
+        max_scale=7,
+        min_scale=3,
+        truncate_label=-1,
+        range=(0, 1.1 * max(values)) if from_zero else None,
+        style=pygal.style.Style(label_font_size=11, major_label_font_size=11),
+        css=[],
+        js=[],
+    )
+    for curve in curves:
+        chart.add("", list(curve))
+    return Markup(tostring(_bare(chart.render_tree()), encoding="unicode"))
+
+
+def _bare(svg: Element) -> Element:
+    """Without the script, tooltips, ids and comments that pygal adds."""
+    for node in list(svg.iter()):
+        node.attrib.pop("id", None)
+        node[:] = [child for child in node if child.tag in ("g", "path", "circle", "text")]
+    svg.attrib = {"viewBox": svg.attrib["viewBox"], "role": "img"}
+    return svg

@@ -1,0 +1,116 @@
+"""Reading back what `report --json` wrote. Figures are worked out again from its facts."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from pathlib import Path
+from typing import Annotated, Any, TextIO
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from provision.errors import BadInput, Problem
+from provision.formats.logs import Step
+from provision.report.documents import STEPS_OPEN, VERSION
+from provision.report.facts import Count, Hardware, Logged, Origin, Settings
+from provision.report.model import Report
+from provision.report.timing import Window
+
+# A log may begin with a JSON object too, but not with one of these keys.
+_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(kind|version|conflicts|steps|a)"\s*:')
+_SAVE_AGAIN = "Save it again with `glmctl report --json`, or give the log itself."
+
+
+class _Line(BaseModel):
+    model_config = ConfigDict(allow_inf_nan=False)
+
+    step: Annotated[int, Field(ge=0, lt=2**63)] | None
+    ms: Annotated[float, Field(ge=0)] | None
+    loss: float | None
+    span: Count = 1
+    samples_per_s: Annotated[float, Field(ge=0)] | None = None
+
+    def as_step(self) -> Step:
+        return Step(self.step, self.ms, self.loss, self.span, self.samples_per_s)
+
+
+class _Saved(BaseModel):
+    origin: Origin
+    log: Logged
+    hardware: Hardware
+    settings: Settings
+    software: dict[str, str]
+    window: Window
+    conflicts: tuple[str, ...]
+    steps: list[_Line]
+
+
+def is_saved(path: Path) -> bool:
+    if not path.is_file():  # a pipe can be read only once
+        return False
+    with path.open("rb") as file:
+        return path.suffix == ".json" or bool(_START.match(file.read(256)))
+
+
+def read_saved(path: Path) -> Report:
+    try:
+        document, steps = _split(path)
+        _check_kind(document, path)
+        saved = _Saved.model_validate(document)
+        steps = steps or [line.as_step() for line in saved.steps]
+        if not sum(1 for _ in steps):
+            raise ValueError("it has no steps")
+    except (ValueError, RecursionError) as error:
+        cause = f"the saved report is damaged: {_damage(error)}"
+        raise BadInput(Problem(cause, _SAVE_AGAIN, str(path))) from error
+    return replace(Report(**dict(saved)), steps=steps)
+
+
+@dataclass(frozen=True)
+class _StepsOnDisk:
+    path: Path
+
+    def __iter__(self) -> Iterator[Step]:
+        with self.path.open(encoding="utf-8-sig") as file:
+            _head(file)
+            for text in takewhile(lambda text: text.strip() != "]", file):
+                yield _Line.model_validate_json(text.rstrip(",\n")).as_step()
+            if file.read().strip() != "}":
+                raise ValueError("its end is missing")
+
+
+def _split(path: Path) -> tuple[Any, Iterable[Step] | None]:
+    """Steps laid out as glmctl writes them stay on disk; any other layout is read whole."""
+    with path.open(encoding="utf-8-sig") as file:
+        head, first = _head(file), file.readline()
+        if first.startswith('    {"step"'):
+            return json.loads(head + "]}"), _StepsOnDisk(path)
+        return json.loads(head + first + file.read()), None
+
+
+def _head(file: TextIO) -> str:
+    lines = []
+    for line in file:
+        lines.append(line)
+        if line.rstrip() == STEPS_OPEN:
+            break
+    return "".join(lines)
+
+
+def _check_kind(document: Any, path: Path) -> None:
+    if not isinstance(document, dict) or document.get("kind") != "report":
+        raise BadInput(Problem("this JSON is not a saved report", _SAVE_AGAIN, str(path)))
+    version = document.get("version")
+    if isinstance(version, int) and version > VERSION:
+        cause = f"the report has version {version}, and this glmctl reads up to {VERSION}"
+        raise BadInput(Problem(cause, "Upgrade glmctl.", str(path)))
+    if version != VERSION:
+        raise ValueError("it has no valid version")
+
+
+def _damage(error: Exception) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc'])) or 'steps'}: {first['msg']}"

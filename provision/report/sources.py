@@ -1,0 +1,58 @@
+"""A report from a log, and from the record of the run that wrote it."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import fields, replace
+from typing import Any
+
+from provision.errors import BadInput, Problem
+from provision.formats.logs import TrainingLog
+from provision.jobs.workload import Model, Workload
+from provision.report.facts import Hardware, Logged, Origin, Settings
+from provision.report.model import Report
+from provision.report.reconcile import reconcile
+
+
+def from_log(origin: Origin, log: TrainingLog) -> Report:
+    if not log.steps:
+        cause = "the log has no training steps" + ", but for a cut-off last line" * log.cut_off
+        fix = (
+            "Give the output of the rank that prints steps, from GLM, Megatron, DeepSpeed or "
+            "Hugging Face Trainer. A run that ends before its --log-interval prints none."
+        )
+        raise BadInput(Problem(cause, fix, origin.name))
+    return reconcile(Report(origin, log.steps, Logged.of(log)))
+
+
+def from_run(origin: Origin, log: TrainingLog, request: Mapping[str, Any]) -> Report:
+    image = request.get("image") or {}
+    origin = replace(
+        origin,
+        command=request.get("command"),
+        image=image.get("name") or None,
+        fingerprint=image.get("fingerprint") or None,
+        edits=tuple(json.dumps(edit, ensure_ascii=False) for edit in _listed(request.get("edits"))),
+    )
+    settings = Settings(job=request.get("job"))
+    if workload := request.get("workload"):
+        model = Model(**_known(Model, workload["model"]))
+        workload = Workload(**_known(Workload, {**workload, "model": model}))
+        settings = Settings.of_workload(settings.job, workload)
+    software = request.get("software") or {}
+    report = replace(
+        from_log(origin, log),
+        hardware=Hardware(**_known(Hardware, request.get("hardware") or {}, drop_empty=True)),
+        settings=replace(settings, trainer=request.get("trainer")),
+        software={name: str(version) for name, version in software.items() if version},
+    )
+    return reconcile(report)
+
+
+def _listed(edits: Any) -> list[object]:
+    return [{k: v} for k, v in edits.items()] if isinstance(edits, Mapping) else list(edits or ())
+
+
+def _known(kind: type, record: Mapping[str, Any], drop_empty: bool = False) -> dict[str, Any]:
+    """A newer glmctl may have written the record."""
+    names = {item.name for item in fields(kind)}
+    return {k: v for k, v in record.items() if k in names and (v or not drop_empty)}

@@ -1,0 +1,55 @@
+"""The runs of a sweep, in one table."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from provision.report.documents import summary
+from provision.report.model import Report
+from provision.report.notes import notes_on
+from provision.report.sheet import Table
+from provision.report.wording import FIGURES, figure, printable
+
+# The swept settings, the run's id, and its report or the reason why there is none.
+Trials = Sequence[tuple[Mapping[str, str], str | None, Report | str]]
+
+
+def sweep_document(trials: Trials) -> list[dict[str, Any]]:
+    return [
+        {
+            "settings": dict(settings),
+            "run": run,
+            "report": summary(result) if isinstance(result, Report) else None,
+            "reason": None if isinstance(result, Report) else result,
+        }
+        for settings, run, result in trials
+    ]
+
+
+def sweep_table(trials: Trials) -> Table:
+    """Leaves out the figures that no run has."""
+    swept = list(dict.fromkeys(name for settings, _, _ in trials for name in settings))
+    reports = [result for _, _, result in trials if isinstance(result, Report)]
+    keys = [key for key in FIGURES if any(key not in report.missing for report in reports)]
+    fastest = max((report.figures.samples_per_s or 0 for report in reports), default=0)
+    rows = []
+    for settings, run, result in trials:
+        if isinstance(result, Report):
+            cells = [figure(result, key) for key in keys]
+            remark = "fastest" * (len(reports) > 1 and result.figures.samples_per_s == fastest)
+        else:
+            cells, remark = ["-"] * len(keys), printable(result.partition("\n")[0])
+        rows.append((*(settings.get(name, "-") for name in swept), run or "-", *cells, remark))
+    return Table("Sweep", (*swept, "run", *(FIGURES[key] for key in keys), ""), rows)
+
+
+def sweep_notes(trials: Trials) -> list[str]:
+    """Each once, with the runs that it holds for unless that is all of them."""
+    reports = [result for _, _, result in trials if isinstance(result, Report)]
+    runs: dict[str, list[str]] = {}
+    for report in reports:
+        for note in notes_on(report):
+            runs.setdefault(note, []).append(report.origin.name)
+    return [
+        printable(note if len(names) == len(reports) else f"{', '.join(names)}: {note}")
+        for note, names in runs.items()
+    ]

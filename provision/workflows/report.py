@@ -1,0 +1,97 @@
+"""`report` and `compare`. A file needs no inventory, so SSH is imported only for a run."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from provision.errors import BadInput, Problem
+from provision.formats.logs import LogReader, read_log
+from provision.report.comparison import Comparison, default_labels
+from provision.report.facts import Origin
+from provision.report.given import Given, with_given
+from provision.report.model import Report
+from provision.report.redaction import redacted
+from provision.report.saved import is_saved, read_saved
+from provision.report.sheet import sheet_of
+from provision.report.sources import from_log, from_run
+
+if TYPE_CHECKING:
+    from provision.remote import Trust
+    from provision.runs.desk import Desk
+    from provision.runs.run import Run
+    from provision.spec import Inventory
+
+_RUN_ID = re.compile(r"(run-)?[0-9]+")
+
+
+def report(
+    source: str | None,
+    given: Given,
+    inventory: Callable[[], "Inventory"],
+    *,
+    redact: bool = False,
+    trust: "Trust | None" = None,
+) -> Report:
+    """Of a log, a saved report or a run; without a source, of the caller's own newest run."""
+    given.check()
+    if source is None or (_RUN_ID.fullmatch(source) and not Path(source).is_file()):
+        found = _fetch(inventory(), source, trust)
+    else:
+        found = report_of_file(Path(source))
+    found = with_given(found, given)
+    return redacted(found) if redact else found
+
+
+def compare(
+    sources: tuple[str, str],
+    given: tuple[Given, Given],
+    inventory: Callable[[], "Inventory"],
+    *,
+    labels: tuple[str, str] | None = None,
+    redact: bool = False,
+    trust: "Trust | None" = None,
+) -> Comparison:
+    if labels and (not all(labels) or labels[0] == labels[1]):
+        fix = "Give two different names, as in --labels V100,MLU370."
+        raise BadInput(Problem("the labels do not tell the sides apart", fix, "--labels"))
+    a, b = (
+        report(source, own, inventory, redact=redact, trust=trust)
+        for source, own in zip(sources, given, strict=True)
+    )
+    return Comparison(a, b, labels or default_labels(a, b))
+
+
+def report_of_file(path: Path) -> Report:
+    try:
+        return read_saved(path) if is_saved(path) else from_log(Origin(path.name), read_log(path))
+    except OSError as error:
+        fix = "Give a log, a saved `report --json`, or a run's id from `glmctl runs`."
+        raise BadInput(Problem(f"cannot be read: {error.strerror}", fix, str(path))) from error
+
+
+def report_of_run(desk: "Desk", run: "Run") -> Report:
+    reader = LogReader()
+    run = desk.follow(run, reader.feed, to_the_end=False)
+    origin = Origin(run.id, run.id, run.state, run.started, run.user, tuple(run.hosts))
+    return from_run(origin, reader.finish(), desk.request(run))
+
+
+def write_page(subject: Report | Comparison, path: Path) -> None:
+    from provision.report.page import page
+
+    text = page(sheet_of(subject))
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+    except OSError as error:
+        cause = f"cannot be written: {error.strerror}"
+        raise BadInput(Problem(cause, "Give --html another file.", str(path))) from error
+
+
+def _fetch(inventory: "Inventory", run: str | None, trust: "Trust | None") -> Report:
+    from provision.remote import Fleet
+    from provision.runs.desk import open_desk
+
+    with Fleet(trust) as fleet, open_desk(inventory, fleet) as desk:
+        return report_of_run(desk, desk.pick(run))
