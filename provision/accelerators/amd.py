@@ -1,31 +1,51 @@
 """AMD GPUs: one render node each, and the compute driver's node for all."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator
+from types import MappingProxyType
 
-from provision.accelerators.base import Accelerator, Grant, Hardware
+from provision.accelerators.base import Accelerator, Hardware
 from provision.formats.devices import Device, read_rocm_smi
 
-FIRST_RENDER_NODE = 128
+KFD = "/dev/kfd"
+TOPOLOGY = "/sys/class/kfd/kfd/topology/nodes/*/properties"
 
 
 class Amd(Accelerator):
     name = "amd"
+    backend = "nccl"  # PyTorch's name for RCCL
     tool = "rocm-smi"
-    backend = "nccl"
-    read_command = "rocm-smi"
+    tools = ()  # none to mount: rocm-smi needs the rest of ROCm, which is the image's to bring
+    read_command = (
+        'env PATH="$PATH:/opt/rocm/bin" rocm-smi --showproductname --showmeminfo vram'
+        " --showtemp --showpower --showuse --showdriverversion"
+    )
     chip_path = "/dev/dri/renderD{}"
-    shared_devices = ("/dev/kfd",)
+    shared_devices = (KFD,)
+    excerpts = MappingProxyType({TOPOLOGY: "^drm_render_minor [0-9]+"})
 
-    def chip_at(self, path: str) -> int | None:
-        node = super().chip_at(path)
-        return None if node is None else node - FIRST_RENDER_NODE
+    def chips(self, hardware: Hardware) -> dict[int, str]:
+        """Those that the compute driver lists: any graphics device may have a render node."""
+        render_nodes = super().chips(hardware)
+        topology = hardware.excerpts_of(TOPOLOGY)
+        if not topology:  # no driver; or, with its device there, a host that hides /sys
+            return dict(enumerate(render_nodes.values())) if KFD in hardware.paths else {}
+        minors = (_number(topology[node]) for node in sorted(topology, key=_number))  # a CPU's is 0
+        return dict(enumerate(render_nodes[minor] for minor in minors if minor in render_nodes))
 
-    def path_of(self, chip: int) -> str:
-        return super().path_of(FIRST_RENDER_NODE + chip)
+    def label(self, chip: int) -> str:
+        return f"GPU {chip}"
 
-    def grant(self, hardware: Hardware, chips: Sequence[int]) -> Grant:
-        # rocm-smi needs the rest of ROCm, which is the image's to bring.
-        return Grant(devices=super().grant(hardware, chips).devices)
+    def gaps(self, hardware: Hardware, count: int) -> list[str]:
+        return []  # render nodes are numbered as they come
+
+    def obstacles(self, hardware: Hardware) -> Iterator[tuple[str, str]]:
+        if KFD not in hardware.paths:
+            yield f"has no {KFD}", "Install amdgpu-dkms there, and run `sudo modprobe amdgpu`."
 
     def read(self, output: str) -> list[Device]:
         return read_rocm_smi(output)
+
+
+def _number(text: str) -> int:
+    return int(re.sub(r"\D", "", text) or 0)

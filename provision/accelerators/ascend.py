@@ -3,17 +3,22 @@
 from provision.accelerators.base import Accelerator
 from provision.formats.devices import Device, read_npu_smi
 
+LIBRARIES = "/usr/local/Ascend/driver/lib64"
+
 
 class Ascend(Accelerator):
     name = "ascend"
-    tool = "npu-smi"
     backend = "hccl"
-    read_command = "npu-smi info"
+    tool = "npu-smi"
+    read_command = (
+        f'env LD_LIBRARY_PATH="{LIBRARIES}/common:{LIBRARIES}/driver'
+        '${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" npu-smi info'
+    )
     chip_path = "/dev/davinci{}"
     shared_devices = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
     driver_mounts = (
         "/usr/local/dcmi",
-        "/usr/local/Ascend/driver/lib64",
+        LIBRARIES,
         "/usr/local/Ascend/driver/version.info",
         "/etc/ascend_install.info",
     )

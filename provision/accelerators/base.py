@@ -1,10 +1,14 @@
 """What every vendor answers: which devices a host has, and how a container gets them."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 
 from provision.formats.devices import Device
+
+# Not issm*, which makes its holder the fabric's subnet manager.
+RDMA_DEVICES = ("/dev/infiniband/uverbs*", "/dev/infiniband/umad*", "/dev/infiniband/rdma_cm")
 
 
 @dataclass(frozen=True)
@@ -13,6 +17,11 @@ class Hardware:
 
     paths: frozenset[str] = frozenset()
     tools: Mapping[str, str] = field(default_factory=dict)  # name: path
+    excerpts: Mapping[str, str] = field(default_factory=dict)  # path: what matched in that file
+    engine: tuple[int, ...] = ()  # Docker's version
+
+    def excerpts_of(self, glob: str) -> dict[str, str]:
+        return {path: text for path, text in self.excerpts.items() if fnmatchcase(path, glob)}
 
 
 @dataclass(frozen=True)
@@ -35,41 +44,57 @@ class Grant:
 
 class Accelerator:
     name: str
+    backend: str  # of torch.distributed
     tool: str  # the vendor's status program
-    chip_path: str  # "{}" stands for the chip's number
+    read_command: str = ""  # a shell line for the container, whose output `read` takes
+    chip_path: str  # "{}" stands for a number
     shared_devices: tuple[str, ...] = ()  # mapped where present
     chip_companions: tuple[str, ...] = ()  # likewise, for each chip
     driver_mounts: tuple[str, ...] = ()  # mounted where present
+    excerpts: Mapping[str, str] = {}  # a glob of files: what to take from them, for `grep -E`
     env: Mapping[str, str] = {}  # overrides the image's own, so never a search path
-    backend: str  # of torch.distributed
-    read_command: str = ""  # a shell line for the container, whose output `read` takes
 
     @property
     def globs(self) -> tuple[str, ...]:
         numbered = (form.format("[0-9]*") for form in (self.chip_path, *self.chip_companions))
-        return (*numbered, *self.shared_devices, *self.driver_mounts)
+        return (*filter(None, numbered), *self.shared_devices, *self.driver_mounts, *RDMA_DEVICES)
 
     @property
     def tools(self) -> tuple[str, ...]:
         return (self.tool,)
 
-    def chip_at(self, path: str) -> int | None:
-        found = re.fullmatch(self.chip_path.format(r"(\d+)"), path)
-        return int(found[1]) if found else None
+    def chips(self, hardware: Hardware) -> dict[int, str]:
+        """Their paths, in order, by the number that the vendor's software gives them."""
+        matches = (re.fullmatch(self.chip_path.format(r"(\d+)"), path) for path in hardware.paths)
+        return dict(sorted((int(match[1]), match[0]) for match in matches if match))
 
-    def path_of(self, chip: int) -> str:
+    def label(self, chip: int) -> str:
+        """What a message calls it."""
         return self.chip_path.format(chip)
 
-    def chips(self, hardware: Hardware) -> list[int]:
-        return sorted(chip for chip in map(self.chip_at, hardware.paths) if chip is not None)
+    def gaps(self, hardware: Hardware, count: int) -> list[str]:
+        """What is missing from a host that should have `count` chips, where that can be told."""
+        present = self.chips(hardware).values()
+        return [path for path in map(self.chip_path.format, range(count)) if path not in present]
+
+    def obstacles(self, hardware: Hardware) -> Iterator[tuple[str, str]]:
+        """What keeps the host's chips from a container: cause and fix."""
+        yield from ()
 
     def grant(self, hardware: Hardware, chips: Sequence[int]) -> Grant:
+        present = self.chips(hardware)
+        own = [present[chip] for chip in chips if chip in present]
         companions = [form.format(chip) for chip in chips for form in self.chip_companions]
         optional = [path for path in (*self.shared_devices, *companions) if path in hardware.paths]
         mounts = [path for path in self.driver_mounts if path in hardware.paths]
         if self.tool in hardware.tools:
             mounts.append(hardware.tools[self.tool])
-        return Grant(devices=(*map(self.path_of, chips), *optional), mounts=tuple(mounts))
+        return Grant(devices=(*own, *optional, *rdma_devices(hardware)), mounts=tuple(mounts))
 
     def read(self, output: str) -> list[Device]:
         return []
+
+
+def rdma_devices(hardware: Hardware) -> tuple[str, ...]:
+    paths = sorted(hardware.paths)
+    return tuple(path for glob in RDMA_DEVICES for path in paths if fnmatchcase(path, glob))

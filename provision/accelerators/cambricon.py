@@ -1,5 +1,7 @@
 """Cambricon MLUs. A card may hold two chips, and each is a device of its own."""
 
+from types import MappingProxyType
+
 from provision.accelerators.base import Accelerator
 from provision.formats.devices import Device, read_cnmon
 
@@ -18,6 +20,7 @@ class Cambricon(Accelerator):
         "/dev/cmsg_ctrl{}",
         "/dev/commu{}",
     )
+    env = MappingProxyType({"NEUWARE_HOME": "/usr/local/neuware"})
 
     def read(self, output: str) -> list[Device]:
         return read_cnmon(output)

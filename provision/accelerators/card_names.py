@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 from difflib import get_close_matches
 
-from provision.accelerators.cards import CARDS, GIB, Card
+from provision.accelerators.cards import CARDS, GIB, UNVERIFIED, Card
 
 _BRANDS = "nvidia tesla geforce rtx cambricon amd radeon instinct huawei ascend"
 _FILLER = {*_BRANDS.split(), "oam", "gpu"}
@@ -16,7 +16,7 @@ def find_card(name: str) -> Card | None:
     cards = _fitting(name)
     if len({(card.peak_tflops, card.chips) for card in cards}) != 1:
         return None
-    first = cards[0]
+    first = min(cards, key=lambda card: card.source == UNVERIFIED)
     shared = [word for word in first.name.split("-") if all(word in c.name for c in cards)]
     one_size = all(card.memory_bytes == first.memory_bytes for card in cards)
     return replace(
@@ -48,5 +48,5 @@ def _known_as(card: Card) -> set[str]:
 
 def _words(name: str) -> list[str]:
     text = re.sub(r"\b(rtx|ascend)(?=\d)", "", name.lower()).replace("pci-e", "pcie")
-    text = re.sub(r"(\d) ?g(?:i?b)?\b(?<!a10g)", r"\1gb", text)
+    text = re.sub(r"\b(\d+) ?g(?:i?b)?\b", r"\1gb", text)
     return [word for word in re.findall(r"[^\W_]+", text) if word not in _FILLER]

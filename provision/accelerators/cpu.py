@@ -2,7 +2,7 @@
 
 from types import MappingProxyType
 
-from provision.accelerators.base import Accelerator
+from provision.accelerators.base import Accelerator, Hardware
 
 
 class Cpu(Accelerator):
@@ -11,5 +11,7 @@ class Cpu(Accelerator):
     backend = "gloo"
     chip_path = ""
     env = MappingProxyType({"DS_ACCELERATOR": "cpu"})
-    globs = ()
     tools = ()
+
+    def chips(self, hardware: Hardware) -> dict[int, str]:
+        return {}

@@ -14,6 +14,10 @@ app = typer.Typer(help="Practice hosts on this machine.", no_args_is_help=True)
 def up(
     context: Context,
     nodes: Annotated[int, typer.Option(metavar="N", help="How many hosts.")] = 2,
+    accelerator: Annotated[
+        str,
+        typer.Option(metavar="A", help="Simulate cards: nvidia, cambricon, amd or ascend."),
+    ] = "cpu",
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Their inventory; else as for -i.")
     ] = None,
@@ -24,7 +28,7 @@ def up(
     from provision.spec import find_inventory, fold_hosts
     from provision.workflows.lab import lab_up
 
-    lab = lab_up(nodes, out or find_inventory(context.inventory_file), dry_run)
+    lab = lab_up(nodes, out or find_inventory(context.inventory_file), dry_run, accelerator)
     if as_json:
         show_json(lab)
     elif dry_run:
@@ -33,6 +37,8 @@ def up(
         print(
             f"The lab is up: {fold_hosts(host.address for host in lab.hosts)}, in {lab.inventory}."
         )
+        if lab.simulated:
+            print(f"Its {lab.accelerator} cards are simulated: training runs on the CPU.")
     context.inventory_file = out or context.inventory_file
     show_next(context.command("swarm up"), dry_run)
 

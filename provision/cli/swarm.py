@@ -51,6 +51,8 @@ def status(context: Context, as_json: Json = False) -> None:
             ),
         )
         print(f"supervisor: {found.supervisor or 'not running'}")
+        if found.simulated:
+            print(f"cards: simulated {context.inventory.accelerator}; training runs on the CPU")
     show_problems(found.problems)
     if not found.ready:
         show_next(context.command("swarm up"))

@@ -2,16 +2,16 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Network
 from itertools import islice
 
-from provision.accelerators import ACCELERATORS, Accelerator, Grant
+from provision.accelerators import ACCELERATORS, Accelerator, Grant, Hardware
 from provision.cluster import names
 from provision.cluster.facts import Facts, HostFacts
 from provision.cluster.names import Names
-from provision.cluster.system import System
 from provision.image.supply import Origin, Supply
 from provision.spec import Inventory, Node
 
@@ -94,18 +94,18 @@ def draw(
 def _member(inventory: Inventory, node: Node, host: HostFacts) -> Member:
     vendor, system = ACCELERATORS[inventory.accelerator], host.system
     address = node.address or _default_address(host)
-    chips = chosen_chips(vendor, node, system)
-    grant = vendor.grant(system.hardware, chips)
-    extra = (
-        path for path in node.devices if isinstance(path, str) and vendor.chip_at(path) is None
-    )
+    hardware = hardware_of(host)
+    chips = chosen_chips(vendor, node, hardware)
+    grant = vendor.grant(hardware, chips)
+    chip_paths = vendor.chips(hardware).values()
+    extra = (path for path in node.devices if isinstance(path, str) and path not in chip_paths)
     return Member(
         node=node,
         container=inventory.container_name(node),
         address=address,
         interface=system.interfaces.get(address, ""),
         slots=node.slots or len(chips) or 1,
-        grant=Grant(tuple(dict.fromkeys((*grant.devices, *extra))), grant.mounts, grant.request),
+        grant=replace(grant, devices=tuple(dict.fromkeys((*grant.devices, *extra)))),
     )
 
 
@@ -119,10 +119,19 @@ def _default_address(host: HostFacts) -> str:
     return next(outward, "")
 
 
-def chosen_chips(vendor: Accelerator, node: Node, system: System) -> list[int]:
-    named = (item if isinstance(item, int) else vendor.chip_at(item) for item in node.devices)
-    chips = [chip for chip in named if chip is not None]
-    return chips or vendor.chips(system.hardware)[: node.slots]
+def engine_version(host: HostFacts) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", host.engine_version)[:2]))
+
+
+def hardware_of(host: HostFacts) -> Hardware:
+    return replace(host.system.hardware, engine=engine_version(host))
+
+
+def chosen_chips(vendor: Accelerator, node: Node, hardware: Hardware) -> list[int]:
+    by_path = {path: chip for chip, path in vendor.chips(hardware).items()}
+    named = (item if isinstance(item, int) else by_path.get(item) for item in node.devices)
+    chips = [chip for chip in dict.fromkeys(named) if chip is not None]
+    return chips or list(by_path.values())[: node.slots]
 
 
 def _overlay(inventory: Inventory, members: tuple[Member, ...], facts: Facts) -> Overlay:

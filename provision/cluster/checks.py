@@ -1,11 +1,10 @@
 """What would make `swarm up` fail or do harm, found before anything is changed."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from provision.accelerators import ACCELERATORS
-from provision.cluster.blueprint import Blueprint, Member, chosen_chips
+from provision.cluster.blueprint import Blueprint, Member, chosen_chips, engine_version, hardware_of
 from provision.cluster.facts import Facts, HostFacts
 from provision.cluster.phases.image import lacks_image
 from provision.cluster.roster import read_roster
@@ -77,7 +76,7 @@ def _shared_addresses(want: Blueprint) -> Iterator[Problem]:
 
 
 def _engine(want: Blueprint, member: Member, host: HostFacts) -> Findings:
-    version = tuple(map(int, re.findall(r"\d+", host.engine_version)[:2]))
+    version = engine_version(host)
     if version and version < OLDEST_ENGINE:
         yield f"Docker {host.engine_version} is too old", "Install Docker Engine 20.10 or newer."
     if host.live_restore:
@@ -144,18 +143,18 @@ def _chips(want: Blueprint, member: Member, host: HostFacts) -> Findings:
     vendor, node = ACCELERATORS[want.inventory.accelerator], member.node
     if not vendor.chip_path:
         return
-    present, chosen = vendor.chips(host.system.hardware), chosen_chips(vendor, node, host.system)
+    hardware = hardware_of(host)
+    present, chosen = vendor.chips(hardware), chosen_chips(vendor, node, hardware)
     look = f"Run `{vendor.tool}` there"
-    absent = [chip for chip in chosen if chip not in present]
     if not present:
-        cause = f"has no {vendor.name} device such as {vendor.path_of(0)}"
+        cause = f"has no {vendor.name} device such as {vendor.chip_path.format('N')}"
         yield cause, f"{look}, or correct `accelerator` ({want.inventory.where('accelerator')})."
-    elif absent:
-        if not any(vendor.path_of(chip) in host.system.missing for chip in absent):
-            paths = ", ".join(map(vendor.path_of, absent))
-            yield f"has no {paths}", f"{look}, or correct `devices` ({node.where})."
-    elif len(chosen) < member.slots:
-        gaps = [vendor.path_of(chip) for chip in range(member.slots) if chip not in present]
+        return
+    yield from vendor.obstacles(hardware)
+    if absent := [vendor.label(chip) for chip in chosen if chip not in present]:
+        yield f"has no {', '.join(absent)}", f"{look}, or correct `devices` ({node.where})."
+    elif len(chosen) < member.slots and host.system.missing.isdisjoint(node.devices):
+        gaps = vendor.gaps(hardware, member.slots)
         cause = f"has {len(chosen)} of {member.slots} devices"
         cause += f"; missing: {', '.join(gaps)}" if gaps else ""
         yield cause, f"{look}, or set `slots: {len(chosen)}` ({node.where})."

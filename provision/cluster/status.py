@@ -28,6 +28,7 @@ class Status:
     nodes: list[NodeStatus]
     supervisor: str | None  # its host
     problems: list[Problem]
+    simulated: bool  # the cards are stand-ins
 
 
 def status_of(
@@ -44,7 +45,7 @@ def status_of(
         cause = "has changed since the cluster was brought up"
         problems.append(Problem(cause, "Run `glmctl swarm up`.", inventory.where()))
     ready = all(node.state == "ready" for node in nodes) and bool(supervisor) and not problems
-    return Status(ready, nodes, supervisor, problems)
+    return Status(ready, nodes, supervisor, problems, inventory.simulated)
 
 
 def _node(

@@ -17,6 +17,9 @@ echo @routes; ip -4 route
 echo @ports; cat /proc/net/tcp /proc/net/tcp6 | grep ' 0A '
 echo @hardware; for p in {globs}; do [ -e "$p" ] && echo "$p"; done
 echo @tools; for t in {tools}; do command -v $t; done
+echo @excerpts; excerpt() {{ pattern=$1; shift; for p; do
+  found=$(grep -soE "$pattern" "$p") && echo "$p" $found; done; }}
+{excerpts}
 echo @missing; n=0; for p in {paths}; do
   [ -e "$p" ] || ls -d "$p" 2>&1 | grep -q 'Permission denied' || echo $n; n=$((n+1)); done
 echo @free; for p in {disks}; do echo "$(df -Pk "$p" | tail -n +2)"; done
@@ -48,6 +51,10 @@ class Survey:
         return _SCRIPT.format(
             globs=" ".join(self.accelerator.globs),
             tools=" ".join(self.accelerator.tools),
+            excerpts="\n".join(
+                f"excerpt {shlex.quote(pattern)} {glob}"
+                for glob, pattern in self.accelerator.excerpts.items()
+            ),
             paths=shlex.join(self.paths),
             disks=shlex.join(self.disks),
         )
@@ -68,6 +75,7 @@ class Survey:
             hardware=Hardware(
                 frozenset(answers["hardware"].split()),
                 {path.rpartition("/")[2]: path for path in answers["tools"].splitlines()},
+                dict(re.findall(r"(?m)^(\S+) (.*)", answers["excerpts"])),
             ),
             missing=frozenset(self.paths[int(index)] for index in answers["missing"].split()),
             free_bytes={

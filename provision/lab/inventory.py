@@ -1,26 +1,31 @@
-"""The inventory of a lab. Nothing in it tells the rest of glmctl that the hosts are not real."""
+"""The inventory of a lab: an ordinary one, which says only that its cards are not real."""
 
 import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from provision.accelerators import ACCELERATORS
 from provision.errors import BadInput, Problem
+from provision.lab.cards import PROGRAMS, SIMULATIONS
 from provision.lab.home import Home
 from provision.lab.hosts import SHARED_FOLDER, LabHost
 
 _MARK = "# Written by `glmctl lab up`, which overwrites it unless you delete this line."
 
 
-def render_inventory(home: Home, hosts: Sequence[LabHost], base: str, engine_url: str) -> str:
-    nodes = "".join(f"  - {{host: {host.address}, slots: 1}}  # {host.name}\n" for host in hosts)
+def render_inventory(
+    home: Home, hosts: Sequence[LabHost], base: str, engine_url: str, accelerator: str = "cpu"
+) -> str:
+    slots = "" if accelerator in SIMULATIONS else ", slots: 1"  # cards are left to discovery
+    nodes = "".join(f"  - {{host: {host.address}{slots}}}  # {host.name}\n" for host in hosts)
     return f"""\
 {_MARK}
 # A CPU lab: the hosts are containers on this machine, for practice and not for speed.
 version: 1
 name: lab
-accelerator: cpu
-ssh:
+accelerator: {accelerator}
+{_simulation(accelerator)}ssh:
   user: root  # or ops, who has sudo; or guest, who has no rights
   key: {_quoted(home.key)}
   known_hosts: {_quoted(home.known_hosts)}
@@ -32,6 +37,17 @@ container: {{shm: 1gb, memlock: 8mb}}  # a lab host may not lift the limit on lo
 storage: {SHARED_FOLDER}
 nodes:
 {nodes}"""
+
+
+def _simulation(accelerator: str) -> str:
+    if accelerator not in SIMULATIONS:
+        return ""
+    text = "simulated: true  # the cards are stand-ins, and training runs on the CPU\n"
+    vendor = ACCELERATORS[accelerator]
+    if vendor.tool not in vendor.tools:
+        tool = f"{PROGRAMS}/{vendor.tool}"
+        text += f'mounts: ["{tool}:{tool}:ro"]  # a real image brings its own\n'
+    return text
 
 
 def check_writable(out: Path) -> None:

@@ -8,9 +8,12 @@ from ipaddress import IPv4Network
 from pathlib import Path
 
 import docker
+from docker.models.containers import Container
+from pydantic import TypeAdapter, ValidationError
 
 from provision.errors import BadInput, Problem
 from provision.image.build import build_image, find_image
+from provision.lab.cards import SIMULATIONS, fit_cards, has_cards
 from provision.lab.change import Change, carry_out, engine_errors
 from provision.lab.engine import PrivateEngine, answers, connect, lab_engine_url
 from provision.lab.home import Home
@@ -19,6 +22,7 @@ from provision.lab.images import BOOTSTRAPPED_BASE, base_image, bootstrap_base, 
 from provision.lab.inventory import check_writable, render_inventory
 from provision.lab.machine import check_can_run_an_engine
 from provision.lab.network import create_network, find_subnet, free_subnet
+from provision.spec import values
 
 
 @dataclass(frozen=True)
@@ -26,6 +30,8 @@ class Lab:
     hosts: tuple[LabHost, ...]
     inventory: Path
     engine_url: str
+    accelerator: str
+    simulated: bool
     changes: tuple[str, ...]  # what was done, or in a dry run what would be
 
 
@@ -43,10 +49,11 @@ class Ground:
         return host_recipe(self.base).tag
 
 
-def lab_up(nodes: int, out: Path, dry_run: bool = False) -> Lab:
+def lab_up(nodes: int, out: Path, dry_run: bool = False, accelerator: str = "cpu") -> Lab:
     if not 1 <= nodes <= MOST_HOSTS:
         cause = f"a lab cannot have {nodes} hosts"
         raise BadInput(Problem(cause, f"Give --nodes a number from 1 to {MOST_HOSTS}."))
+    accelerator = _known(accelerator)
     check_writable(out)
     home = Home.from_environment()
     with engine_errors(), ExitStack() as stack:
@@ -58,9 +65,20 @@ def lab_up(nodes: int, out: Path, dry_run: bool = False) -> Lab:
         changes = carry_out(_plan_hosts(client, home, hosts, ground.host_image), dry_run)
         if client and not dry_run:
             admit(client, home, hosts)
-        text = render_inventory(home, hosts, ground.base, ground.engine_url)
+        changes += carry_out(_plan_cards(client, home, hosts, accelerator), dry_run)
+        text = render_inventory(home, hosts, ground.base, ground.engine_url, accelerator)
         changes += carry_out(_plan_inventory(out, text), dry_run)
-    return Lab(hosts, out, ground.engine_url, (*ground.changes, *changes))
+    simulated = accelerator in SIMULATIONS
+    return Lab(hosts, out, ground.engine_url, accelerator, simulated, (*ground.changes, *changes))
+
+
+def _known(accelerator: str) -> str:
+    """Spelt in any way that an inventory may spell it."""
+    try:
+        return TypeAdapter(values.Accelerator).validate_python(accelerator)
+    except ValidationError:
+        fix = f"Give --accelerator one of: {', '.join(values.ACCELERATORS)}."
+        raise BadInput(Problem(f"the lab cannot simulate {accelerator!r}", fix)) from None
 
 
 def prepare_ground(home: Home, dry_run: bool = False) -> Ground:
@@ -118,8 +136,7 @@ def _plan_hosts(
         assert client
         client.containers.create(image, **container_arguments(home, host)).start()
 
-    found = client.containers.list(all=True, filters={"label": home.selector}) if client else []
-    existing = {str(container.name): container for container in found}
+    existing = _containers(client, home)
     for host in hosts:
         container = existing.pop(host.container, None)
         if container is None:
@@ -130,6 +147,29 @@ def _plan_hosts(
     for _, container in sorted(existing.items()):
         name = container.attrs["Config"]["Hostname"]
         yield Change(f"remove host {name}", partial(container.remove, v=True, force=True))
+
+
+def _plan_cards(
+    client: docker.DockerClient | None, home: Home, hosts: Sequence[LabHost], accelerator: str
+) -> Iterator[Change]:
+    existing = _containers(client, home)
+    step = (
+        f"put simulated {accelerator} cards into"
+        if accelerator in SIMULATIONS
+        else "take the simulated cards out of"
+    )
+
+    def fit(host: LabHost) -> None:
+        fit_cards(existing[host.container], accelerator)
+
+    for host in hosts:
+        if not has_cards(existing.get(host.container), accelerator):
+            yield Change(f"{step} host {host.name}", partial(fit, host))
+
+
+def _containers(client: docker.DockerClient | None, home: Home) -> dict[str, Container]:
+    found = client.containers.list(all=True, filters={"label": home.selector}) if client else []
+    return {str(container.name): container for container in found}
 
 
 def _plan_inventory(out: Path, text: str) -> Iterator[Change]:

@@ -48,6 +48,16 @@ def in_swarm(cluster: Any) -> Facts:
             MLU + "nodes: [{host: gpu1, devices: [0, 1]}]",
             "has no /dev/cambricon_dev1",
         ),
+        (
+            with_system(ONE, hardware=Hardware(frozenset(["/dev/nvidia0"]))),
+            "accelerator: nvidia",
+            "has neither the NVIDIA container toolkit nor a CDI spec",
+        ),
+        (
+            with_system(ONE, hardware=Hardware(frozenset(["/dev/dri/renderD128"]))),
+            "accelerator: amd",
+            "has no amd device",
+        ),
         (with_system(ONE, free_bytes={"/docker": 1 << 30}), "", "1024 MiB free, 2112 MiB needed"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -4,7 +4,7 @@ import pytest
 
 from provision.accelerators import Hardware
 from provision.cluster.phases.container_request import container_request
-from tests.cluster.imagined import bare, wanted, with_system
+from tests.cluster.imagined import bare, wanted, with_host, with_system
 
 
 def host_config(text: str = "", paths: str = "") -> dict[str, Any]:
@@ -52,3 +52,13 @@ def test_only_the_chosen_devices_are_mapped(vendor: str, mapped: str, withheld: 
     assert {d["PathOnHost"] for d in config["Devices"]} == {*mapped.split(), "/dev/infiniband"}
     toolkit = [{"Driver": "", "DeviceIDs": ["1"], "Capabilities": [["gpu"]]}]
     assert config["DeviceRequests"] == (toolkit if vendor == "nvidia" else [])
+
+
+def test_a_gpu_named_by_its_path_is_asked_of_cdi_by_its_index() -> None:
+    spec = {"/etc/cdi/nvidia.yaml": "kind: nvidia.com/gpu"}
+    hardware = Hardware(frozenset(["/dev/nvidia0", "/dev/nvidia4"]), excerpts=spec)
+    facts = with_host(with_system(bare(1), hardware=hardware), engine_version="28.3.0")
+    want = wanted(facts, "accelerator: nvidia\nnodes: [{host: gpu1, devices: [/dev/nvidia4]}]")
+    config = container_request(want, want.members[0])["HostConfig"]
+    request = {"Driver": "cdi", "DeviceIDs": ["nvidia.com/gpu=1"], "Capabilities": None}
+    assert (config["Devices"], config["DeviceRequests"]) == ([], [request])

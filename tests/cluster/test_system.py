@@ -30,6 +30,8 @@ blackhole 10.9.0.0/16
 /dev/nvidia0
 @tools
 /usr/bin/nvidia-smi
+@excerpts
+/etc/docker/daemon.json "cdi": true
 @missing
 1
 @free
@@ -52,6 +54,7 @@ def test_an_answer() -> None:
     assert system.networks == {IPv4Network("192.0.2.0/24")}
     assert system.listening == {22, 7946}
     assert system.hardware.tools == {"nvidia-smi": "/usr/bin/nvidia-smi"}
+    assert system.hardware.excerpts == {"/etc/docker/daemon.json": '"cdi": true'}
     assert system.missing == {"/b"}
     assert system.free_bytes == {"/shared": 102400}
 

@@ -79,6 +79,33 @@ def test_up_grow_restart_shrink_down(
     assert client.images.get(lab.base_image)
 
 
+def test_simulated_cards_outlive_a_power_cut_and_follow_the_option(
+    home: Home, client: docker.DockerClient, tmp_path: Path
+) -> None:
+    out = tmp_path / "glmctl.yaml"
+
+    def cards() -> list[str]:
+        line = "ls /dev /usr/local/bin /opt /proc/driver | grep -E 'cambricon|cnmon|nvidia|cards'"
+        return ssh(home, f"root@{host.address}", line).stdout.split()
+
+    planned = lab_up(1, out, dry_run=True, accelerator="nvidia")
+    assert lab_up(1, out, accelerator="nvidia").changes == planned.changes
+    [host] = planned.hosts
+    fitted = cards()
+    assert {"nvidia7", "nvidia-smi", "nvidia"} <= set(fitted)
+    client.api.kill(host.container)
+    client.api.wait(host.container)
+    [change] = lab_up(1, out, accelerator="nvidia").changes
+    assert change.startswith("start host")
+    assert cards() == fitted
+
+    lab_up(1, out, accelerator="mlu")
+    assert {"cambricon_dev15", "cnmon"} <= set(cards())
+    assert not {"nvidia7", "nvidia-smi"} & set(cards())
+    assert lab_up(1, out).changes == ("take the simulated cards out of host lab01", f"write {out}")
+    assert set(cards()) <= {"nvidia"}  # the machine's own driver, if it has one
+
+
 @pytest.mark.parametrize(
     ("user", "line", "works"),
     [

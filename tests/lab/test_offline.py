@@ -9,6 +9,7 @@ import pytest
 
 from provision.errors import BadInput, GlmctlError
 from provision.lab import lab_up, machine
+from provision.lab.cards import SIMULATIONS
 from provision.lab.engine import PrivateEngine
 from provision.lab.home import Home
 from provision.lab.hosts import lab_hosts
@@ -28,6 +29,25 @@ def test_the_inventory_is_an_ordinary_one(tmp_path: Path) -> None:
     assert [node.host for node in inventory.nodes] == ["172.30.0.101", "172.30.0.102"]
     assert inventory.ssh.key == home.key
     assert inventory.image.trainer
+
+
+@pytest.mark.parametrize("accelerator", SIMULATIONS)
+def test_simulated_cards_are_left_to_discovery(accelerator: str, tmp_path: Path) -> None:
+    home = Home(tmp_path, "lab")
+    home.public_key()
+    home.known_hosts.touch()
+    hosts = lab_hosts(home, IPv4Network("172.30.0.0/24"), 1)
+    out = tmp_path / "glmctl.yaml"
+    out.write_text(render_inventory(home, hosts, "base:1", "unix:///lab.sock", accelerator))
+    inventory = load_inventory(out)
+    assert (inventory.accelerator, inventory.simulated) == (accelerator, True)
+    assert inventory.nodes[0].slots is None
+    assert len(inventory.mounts) == (accelerator == "amd")
+
+
+def test_an_unknown_accelerator_is_refused(tmp_path: Path) -> None:
+    with pytest.raises(BadInput, match="one of: nvidia, cambricon"):
+        lab_up(2, tmp_path / "glmctl.yaml", accelerator="tpu")
 
 
 def test_someone_elses_inventory_is_not_overwritten(tmp_path: Path) -> None:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 
 from provision.formats.devices.device import Device
 from provision.formats.devices.text import cells_of, found, lines_of, number, whole
@@ -15,7 +16,7 @@ def read_cnmon(output: str) -> list[Device]:
 def _table(lines: Sequence[str]) -> Iterator[Device]:
     driver = found(r"CNMON .*Driver (v[\d.]+) *\|", "\n".join(lines))
     rows = [cells_of(line) for line in lines]
-    for upper, lower in zip(rows, [*rows[1:], []], strict=False):
+    for upper, lower in pairwise([*rows, []]):
         if len(upper) != 3 or not (name := found(r"^\d+ +\S+ +(MLU\S+)", upper[0])):
             continue
         # Version 4 has virtual memory in the third cell, in the same form.
@@ -34,14 +35,13 @@ def _table(lines: Sequence[str]) -> Iterator[Device]:
 def _blocks(lines: Sequence[str]) -> list[dict[str, str]]:
     """Keys repeat across sections, so each is named by its section too: "Power/Usage"."""
     blocks: list[dict[str, str]] = []
-    section, margin = "", 0
+    section, margin = "", 0  # the margin is the indent of a section's own line
     for line in lines:
         if re.fullmatch(r" *Card \d+", line):
             blocks.append({})
-            section, margin = "", len(line) + 80
         elif blocks and (entry := re.fullmatch(r"( *)([^:]*[^: ]) *: *(.*)", line)):
             indent, key, value = entry.groups()
-            if len(indent) <= margin:
+            if not blocks[-1] or len(indent) <= margin:
                 section, margin = key, len(indent)
                 blocks[-1][key] = value
             else:
@@ -54,7 +54,7 @@ def _described(block: dict[str, str]) -> Device:
         return next((block[key] for key in keys if key in block), "")
 
     return Device(
-        name=found(r"^(MLU.*)", first("Product Name")),
+        name=found(r"^(MLU[\w -]*)$", first("Product Name")),
         memory_mib=whole(r"^# MiB", first("Physical Memory Usage/Total")),
         memory_used_mib=whole(r"^# MiB", first("Physical Memory Usage/Used")),
         temperature_c=number(r"^# C", first("Temperature/Chip", "Temperature/Board")),

@@ -1,6 +1,7 @@
 """Huawei's `npu-smi info`: two rows a chip, whose last cells hold three columns each."""
 
 import re
+from itertools import pairwise
 
 from provision.formats.devices.device import Device
 from provision.formats.devices.text import cells_of, found, lines_of, number, whole
@@ -23,7 +24,7 @@ def read_npu_smi(output: str) -> list[Device]:
             utilization=number(r"^# ", lower[2]),
             driver=driver,
         )
-        for upper, lower in zip(rows, rows[1:], strict=False)
+        for upper, lower in pairwise(rows)
         if len(upper) == len(lower) == 3
         and _BUS_ID.fullmatch(lower[1])
         and (name := found(r"^\d+ +(\S+)$", upper[0]))

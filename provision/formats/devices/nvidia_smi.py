@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import pairwise
 
 from provision.formats.devices.device import Device
 from provision.formats.devices.text import cells_of, found, lines_of, number, whole
@@ -15,7 +16,7 @@ QUERY = (
     "utilization.gpu",
     "driver_version",
 )
-_BUS_ID = re.compile(r"\w{4,8}:\w\w:\w\w\.\w")
+_BUS_ID = re.compile(r"\w{4,8}:\w\w:\w\w\.\w +(On|Off|N/A)")
 
 
 def read_nvidia_smi(output: str, columns: Sequence[str] = ()) -> list[Device]:
@@ -27,10 +28,10 @@ def read_nvidia_smi(output: str, columns: Sequence[str] = ()) -> list[Device]:
 def _table(lines: Sequence[str]) -> Iterator[Device]:
     driver = found(r"Driver Version: (\d[\d.]+) ", "\n".join(lines))
     rows = [cells_of(line) for line in lines]
-    for upper, lower in zip(rows, [*rows[1:], []], strict=False):
+    for upper, lower in pairwise([*rows, []]):
         if len(upper) != 3 or not _BUS_ID.match(upper[1]):
             continue
-        sensors, memory, load = lower if len(lower) == 3 else ("", "", "")
+        sensors, memory, load = [*lower, "", "", ""][:3]
         name = found(r"^\d+ +(.*\S) +(?:On|Off|N/A|TCC|WDDM)$", upper[0])
         yield Device(
             name=None if not name or "..." in name or "ERR!" in name else name,
@@ -57,7 +58,7 @@ def _csv(lines: Sequence[str], columns: Sequence[str]) -> Iterator[Device]:
 
 def _queried(row: Mapping[str, str]) -> Device:
     return Device(
-        name=found(r"^(?!N/A)(\w[^:]*)$", row.get("name", "")),
+        name=found(r"^(?!N/A)(\w[\w ()./-]*)$", row.get("name", "")),
         memory_mib=whole(r"^#(?: MiB)?$", row.get("memory.total", "")),
         memory_used_mib=whole(r"^#(?: MiB)?$", row.get("memory.used", "")),
         temperature_c=number(r"^#$", row.get("temperature.gpu", "")),

@@ -29,14 +29,14 @@ def _concise(lines: Sequence[str]) -> Iterator[Device]:
 
 
 def _details(lines: Sequence[str]) -> Iterator[Device]:
-    driver = found(r"Driver version: (\d\S*)", "\n".join(lines))
+    driver = found(r"(?m)Driver version: (\d[\w.+-]*)$", "\n".join(lines))
     entries: dict[str, str] = {}
     for line in lines:
         if entry := re.search(r"GPU\[(\d+)\]\s*: (.*)", line):
             entries[entry[1]] = entries.get(entry[1], "") + entry[2] + "\n"
     for text in entries.values():
         device = Device(
-            name=found(r"(?i)Card series:[ \t]*(?!N/A|0x)(\S.*)", text),
+            name=found(r"(?i)Card series:[ \t]*(?!N/A|0x)(\w[\w ()\[\]./-]*)\n", text),
             memory_mib=_mib(r"VRAM Total Memory", text),
             memory_used_mib=_mib(r"VRAM Total Used Memory", text),
             temperature_c=number(r"Temperature \(Sensor (?:edge|junction)\) \(C\): #\n", text),
@@ -49,5 +49,5 @@ def _details(lines: Sequence[str]) -> Iterator[Device]:
 
 
 def _mib(key: str, text: str) -> int | None:
-    digits = found(rf"(?m)^{key} \(B\): ([0-9]{{1,18}})$", text)
+    digits = found(rf"(?mi)^{key} \(B\): ([0-9]{{1,18}})$", text)
     return None if digits is None else int(digits) >> 20

@@ -2,6 +2,8 @@
 
 import re
 
+_CUT = "…"  # ends a last line that may have lost digits, so that no pattern takes them as whole
+_ENDINGS = ("\n", "\r", "|", "%", " W", "MiB", "]")
 _ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
 # pdsh's "host: ", Fabric's "[host] out: ", srun's "0: ", torchrun's "[rank0]:", Compose's "name | "
 _PREFIX = re.compile(r"(?:\[[^]]*\](?::| out:)?|[\w.@-]+(?: out)?:(?= |$)|[\w.-]+ +\|(?= |$)) ?")
@@ -10,7 +12,10 @@ _NUMBER = r"(?<![^\s/|,:])(-?[0-9]{1,9}(?:\.[0-9]{1,9})?)"
 
 def lines_of(output: str) -> list[str]:
     """Without colour codes, and without prefixes where most lines have one."""
-    lines = [line.rstrip() for line in _ESCAPE.sub("", output).splitlines() if line.strip()]
+    text = _ESCAPE.sub("", output)
+    if not text.endswith(_ENDINGS):
+        text += _CUT
+    lines = [line.rstrip() for line in text.splitlines() if line.strip()]
     while True:
         prefixes = [_PREFIX.match(line) for line in lines]
         if 2 * sum(map(bool, prefixes)) <= len(lines):

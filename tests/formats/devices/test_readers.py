@@ -1,0 +1,199 @@
+"""The layouts are the tools' own; the values are made up, and all differ."""
+
+from collections.abc import Callable
+from dataclasses import astuple
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from provision.formats.devices import (
+    Device,
+    read_cnmon,
+    read_npu_smi,
+    read_nvidia_smi,
+    read_rocm_smi,
+)
+from provision.formats.devices.nvidia_smi import QUERY
+
+Reader = Callable[[str], list[Device]]
+
+NVIDIA_TABLE = """\
+| NVIDIA-SMI 535.54.03              Driver Version: 535.54.03    CUDA Version: 12.2     |
+| GPU  Name                 Persistence-M | Bus-Id        Disp.A | Volatile Uncorr. ECC |
+|=========================================+======================+======================|
+|   0  NVIDIA A100-SXM4-80GB          On  | 00000000:07:00.0 Off |                    0 |
+| N/A   61C    P0             312W / 400W |  7011MiB / 81920MiB  |     97%      Default |
+|                                         |                      |             Disabled |
++-----------------------------------------+----------------------+----------------------+
+|   1  Tesla V100-PCIE...             Off | 00000000:0F:00.0 Off |                    0 |
+|ERR!   44C    P0             ERR! / 250W |     12MiB / 32510MiB |     N/A      Default |
++-----------------------------------------+----------------------+----------------------+
+|    0   N/A  N/A      4242      C   python                                     7000MiB |
+"""
+NVIDIA_CSV = """\
+power.draw [W], power.limit [W], name, memory.used [MiB], memory.total [MiB], driver_version
+71.25 W, 250.00 W, Tesla T4, 17 MiB, 15360 MiB, 470.57.02
+[Not Supported], 250.00 W, Tesla T4, [N/A], 15360 MiB, 470.57.02
+Unable to determine the device handle for GPU0000:05:00.0: Unknown Error
+"""
+CNMON_4 = """\
+| CNMON v4.20.5                                                                |
+| Card  VF  Name       Firmware | Inited        Driver | Util        Ecc-Error |
+| 0     /   MLU370-X4    v1.1.4 | On           v4.20.5 | 83%         N/A       |
+| 12%   57C        141 W/ 150 W | 19001 MiB/ 23308 MiB | 30240 MiB/1048576 MiB |
++-------------------------------+----------------------+-----------------------+
+|  0     /   4242   python                                           18000 MiB |
+"""
+CNMON_5 = """\
+| CNMON v5.10.22                                               Driver v5.10.21 |
+| Card  VF  Name       Firmware |               Bus-Id | Util        Ecc-Error |
+| 0     /   MLU370-X8    v1.1.4 |         0000:4F:00.0 | 100%              N/A |
+| 12%   57C        211 W/ 250 W | 19001 MiB/ 23374 MiB | FULL          Default |
+"""
+CNMON_INFO = """\
+Card 0
+    Product Name                   : MLU370-S4
+    Driver                         : v5.10.22
+    Health State                   :
+        Driver                     : Running
+    Utilization                    :
+        MLU Average                : 21 %
+        MLU 0-3                    : 31 % 32 % 33 % 34 %
+    Temperature                    :
+        Board                      : 51 C
+        Chip                       : 63 C
+    Physical Memory Usage          :
+        Total                      : 23365 MiB
+        Used                       : 812 MiB
+    Virtual Memory Usage           :
+        Total                      : 1048576 MiB
+        Used                       : 11000 MiB
+    Power                          :
+        Usage                      : 38 W
+        Cap                        : 75 W
+Card 1
+    Virtual Memory Usage           :
+        Total                      : 1048576 MiB
+"""
+NPU = """\
+| npu-smi 23.0.3                   Version: 23.0.3                                           |
+| NPU   Name            | Health        | Power(W)    Temp(C)           Hugepages-Usage(page)|
+| Chip                  | Bus-Id        | AICore(%)   Memory-Usage(MB)  HBM-Usage(MB)        |
+| 0     910B3           | OK            | 291.4       58                5    / 6             |
+| 0                     | 0000:C1:00.0  | 77          7    / 8          60123/ 65536         |
+| 8     310P3           | Warning       | NA          49                5    / 6             |
+| 0     0               | 0000:01:00.0  | 3           1804 / 21527                           |
+| 0       0             | 4242          | python                   | 56000                   |
+"""
+ROCM_OLD = """\
+GPU  Temp   AvgPwr  SCLK    MCLK     Fan  Perf  PwrCap  VRAM%  GPU%
+0    52.0c  301.0W  800Mhz  1600Mhz  7%   auto  560.0W   41%  98%
+1    53.0c  N/A     800Mhz  1600Mhz  7%   auto  0.0W     42%  99%
+"""
+ROCM_NEW = """\
+Device  Node  IDs           Temp       Power    Partitions    SCLK   Fan Perf PwrCap  VRAM%  GPU%
+              (DID,   GUID) (Junction) (Socket) (Mem, Compute, ID)
+0       2     0x74a1, 11111 71.0°C     640.0W   NPS1, SPX, 0  900Mhz 0%  auto 750.0W  6%     95%
+1       3     0x74a1, 22222 N/A        N/A      N/A, N/A, 0   N/A    0%  auto 750.0W  7%     96%
+"""
+ROCM_DETAILS = """\
+Driver version: 6.7.0
+GPU[0]\t\t: Temperature (Sensor edge) (C): N/A
+GPU[0]\t\t: Temperature (Sensor junction) (C): 66.0
+GPU[0]\t\t: Temperature (Sensor memory) (C): 48.0
+GPU[0]\t\t: Current Socket Graphics Package Power (W): 410.0
+GPU[0]\t\t: GPU use (%): 88
+GPU[0]\t\t: VRAM Total Memory (B): 206141652992
+GPU[0]\t\t: VRAM Total Used Memory (B): 1073741824
+GPU[0]\t\t: Card Series: \t\tAMD Instinct MI300X
+"""
+CASES: list[tuple[Reader, str, list[Device]]] = [
+    (
+        read_nvidia_smi,
+        NVIDIA_TABLE,
+        [
+            Device("NVIDIA A100-SXM4-80GB", 81920, 7011, 61, 312, 97, "535.54.03"),
+            Device(None, 32510, 12, 44, None, None, "535.54.03"),
+        ],
+    ),
+    (
+        read_nvidia_smi,
+        NVIDIA_CSV,
+        [
+            Device("Tesla T4", 15360, 17, power_w=71.25, driver="470.57.02"),
+            Device("Tesla T4", 15360, driver="470.57.02"),
+        ],
+    ),
+    (read_cnmon, CNMON_4, [Device("MLU370-X4", 23308, 19001, 57, 141, 83, "v4.20.5")]),
+    (read_cnmon, CNMON_5, [Device("MLU370-X8", 23374, 19001, 57, 211, 100, "v5.10.21")]),
+    (read_cnmon, CNMON_INFO, [Device("MLU370-S4", 23365, 812, 63, 38, 21, "v5.10.22"), Device()]),
+    (
+        read_npu_smi,
+        NPU,
+        [
+            Device("910B3", 65536, 60123, 58, 291.4, 77, "23.0.3"),
+            Device("310P3", 21527, 1804, 49, None, 3, "23.0.3"),
+        ],
+    ),
+    (
+        read_rocm_smi,
+        ROCM_OLD,
+        [
+            Device(temperature_c=52, power_w=301, utilization=98),
+            Device(temperature_c=53, utilization=99),
+        ],
+    ),
+    (
+        read_rocm_smi,
+        ROCM_NEW,
+        [Device(temperature_c=71, power_w=640, utilization=95), Device(utilization=96)],
+    ),
+    (
+        read_rocm_smi,
+        ROCM_DETAILS,
+        [Device("AMD Instinct MI300X", 196592, 1024, 66, 410, 88, "6.7.0")],
+    ),
+]
+READERS = {reader for reader, _, _ in CASES}
+PREFIXES = ["", "gpu01: ", "10.0.0.7: ", "n1 out: ", "[n1] out: ", "[rank3]:", "7: ", "web-1  | "]
+each_case = pytest.mark.parametrize(("read", "text", "devices"), CASES, ids=range(len(CASES)))
+
+
+@each_case
+@given(st.sampled_from(PREFIXES), st.sampled_from(["\n", "\r\n"]), st.booleans())
+def test_through_terminals_and_launchers(
+    read: Reader, text: str, devices: list[Device], prefix: str, end: str, colour: bool
+) -> None:
+    on, off = ("\x1b[1;32m", "\x1b[0m") if colour else ("", "")
+    assert read("".join(f"{on}{prefix}{line}{off}{end}" for line in text.splitlines())) == devices
+
+
+@each_case
+def test_a_cut_loses_values_and_changes_none(
+    read: Reader, text: str, devices: list[Device]
+) -> None:
+    for length in range(len(text)):
+        for cut, device in zip(read(text[:length]), devices, strict=False):
+            pairs = zip(astuple(cut), astuple(device), strict=True)
+            assert all(value in (None, true) for value, true in pairs), text[:length]
+
+
+@each_case
+def test_other_tools_readers_find_nothing(read: Reader, text: str, devices: list[Device]) -> None:
+    assert not any(other(text) for other in READERS - {read})
+
+
+@given(st.text(st.characters(exclude_characters="|,[:")))
+def test_noise_is_no_device(text: str) -> None:
+    assert not any(read(text) for read in READERS)
+
+
+@given(st.integers(0, 999_999), st.integers(0, 120), st.integers(0, 99_999), st.booleans())
+def test_csv_with_no_header_needs_its_columns(mib: int, heat: int, cw: int, units: bool) -> None:
+    text = f"Tesla T4, {mib} MiB, 0 MiB, {heat}, {cw / 100:.2f} W, [N/A], 470.57\n"
+    text = text if units else text.replace(" MiB", "").replace(" W", "")
+    assert read_nvidia_smi(text, QUERY) == [
+        Device("Tesla T4", mib, 0, heat, cw / 100, None, "470.57")
+    ]
+    assert read_nvidia_smi(text) == []

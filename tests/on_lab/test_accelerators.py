@@ -1,0 +1,87 @@
+"""Simulated cards, through discovery and a real engine. One cluster changes vendor."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from provision.accelerators import ACCELERATORS, find_card
+from provision.lab import fit_cards
+
+pytestmark = pytest.mark.lab
+
+ENGINES_OWN = {f"/dev/{name}" for name in ("full", "null", "random", "tty", "urandom", "zero")}
+ROCM_SMI = "/usr/local/bin/rocm-smi"
+
+
+def fit(hosts, accelerator):
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda host: fit_cards(host.container, accelerator), hosts))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _bare_again(lab):
+    yield
+    fit(lab.hosts[:2], "cpu")
+    lab.hosts[0].run("rm -rf /dev/infiniband")
+
+
+def describe(glmctl, accelerator, chosen=None, **more):
+    """The second host may have `chosen` devices."""
+    nodes = [{"host": host.address} for host in glmctl.lab.hosts[:2]]
+    nodes[1] |= {"devices": chosen} if chosen else {}
+    return glmctl.describe(2, accelerator=accelerator, simulated=True, nodes=nodes, **more).hosts
+
+
+def devices_in(glmctl, host):
+    [container] = json.loads(host.run(f"docker inspect {glmctl.container(host)}"))
+    assert not container["HostConfig"]["Privileged"]
+    # Opening each shows that the device cgroup lets it through.
+    line = (
+        "for d in $(find /dev -type c ! -path '/dev/pts/*' ! -name tty); do : <$d && echo $d; done"
+    )
+    return set(glmctl.inside(host, line).split()) - ENGINES_OWN
+
+
+def read_in(glmctl, host, accelerator):
+    vendor = ACCELERATORS[accelerator]
+    output = glmctl.inside(host, f"{vendor.read_command} 2>&1")
+    assert "SIMULATED" in output
+    return vendor.read(output)
+
+
+@pytest.mark.parametrize(
+    ("accelerator", "chip", "first", "shared", "card"),
+    [
+        ("nvidia", "/dev/nvidia", 0, "nvidiactl nvidia-uvm", "V100-PCIE-32GB"),
+        ("amd", "/dev/dri/renderD", 128, "kfd", "MI210"),
+        ("ascend", "/dev/davinci", 0, "davinci_manager devmm_svm hisi_hdc", "910B2"),
+    ],
+)
+def test_all_chips_or_the_chosen(glmctl, accelerator, chip, first, shared, card):
+    mounts = [f"{ROCM_SMI}:{ROCM_SMI}:ro"] if accelerator == "amd" else []
+    hosts = describe(glmctl, accelerator, chosen=[0, 2], mounts=mounts)
+    fit(hosts, accelerator)
+    glmctl.up()
+    for host, chips in zip(hosts, (range(8), [0, 2]), strict=True):
+        expected = {f"{chip}{first + n}" for n in chips} | {f"/dev/{n}" for n in shared.split()}
+        assert devices_in(glmctl, host) == expected
+        read = read_in(glmctl, host, accelerator)
+        assert [device.temperature_c for device in read] == [30 + n for n in chips]
+        assert {find_card(device.name).name for device in read} == {card}
+
+
+def test_cambricon_with_rdma_on_one_host(glmctl):
+    hosts = describe(glmctl, "cambricon")
+    fit(hosts, "cambricon")
+    rdma = {"/dev/infiniband/uverbs0", "/dev/infiniband/rdma_cm"}
+    hosts[0].run(f"mkdir /dev/infiniband; for d in {' '.join(rdma)}; do mknod $d c 1 3; done")
+    glmctl.up()
+    cards = {"/dev/cambricon_ctl", *(f"/dev/cambricon_dev{n}" for n in range(16))}
+    assert [devices_in(glmctl, host) for host in hosts] == [cards | rdma, cards]
+    for host in hosts:
+        read = read_in(glmctl, host, "cambricon")
+        assert [(d.name, d.memory_mib, d.power_w) for d in read] == [("MLU370-X8", 23374, 90)] * 16
+    status = glmctl.json("swarm status")
+    assert status["simulated"] and [node["slots"] for node in status["nodes"]] == [16, 16]
+    assert "simulated" in glmctl("swarm", "status").stdout
