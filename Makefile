@@ -2,8 +2,12 @@ BIN := .venv/bin
 # The lab needs an engine that answers, or root's rights to start one.
 AS_LAB = $(shell [ "$$(id -u)" = 0 ] || docker info >/dev/null 2>&1 || echo sudo -E)
 LAB = $(AS_LAB) $(BIN)/glmctl -i build/lab.yaml
+YOURS = $(BIN)/glmctl -i "$(INVENTORY)"
+EXAMPLE_gpu := inventory/v100-2x8.yaml
+EXAMPLE_mlu := inventory/mlu370-2x8.yaml
 
-.PHONY: demo test lint lab lab-down lock setup-demo setup-test
+.PHONY: demo test lint lab lab-down lock setup-tool setup-demo setup-test
+.PHONY: reproduce-gpu reproduce-mlu reproduce-lab compare
 
 demo: lab  ## Train GLM across two lab hosts, on the CPU
 	$(LAB) launch smoke
@@ -26,9 +30,31 @@ lab: setup-demo
 lab-down: setup-demo
 	$(LAB) lab down
 
+# The benchmark on your own cluster: make reproduce-gpu INVENTORY=my-gpus.yaml
+reproduce-gpu reproduce-mlu: reproduce-%: setup-tool
+	@test -n "$(INVENTORY)" || { echo "Copy $(EXAMPLE_$*), put in your hosts, and pass it as INVENTORY="; exit 2; }
+	@mkdir -p build
+	$(YOURS) swarm up
+	$(YOURS) launch xxlarge-perf
+	$(YOURS) report --json --html build/$*-perf.html > build/$*-perf.json
+	$(YOURS) launch xxlarge-acc
+	$(YOURS) report --json --html build/$*-acc.html > build/$*-acc.json
+
+compare: setup-tool  ## After both of the above
+	$(BIN)/glmctl compare build/gpu-perf.json build/mlu-perf.json --labels GPU,MLU --html build/speed.html
+	$(BIN)/glmctl compare build/gpu-acc.json build/mlu-acc.json --labels GPU,MLU --html build/accuracy.html
+
+reproduce-lab: lab  ## The same method at lab size, with model parallelism 1 and 2
+	$(LAB) launch tiny-acc --set model_parallel=1
+	$(LAB) report --json > build/lab-mp1.json
+	$(LAB) launch tiny-acc --set model_parallel=2
+	$(LAB) report --json > build/lab-mp2.json
+	$(BIN)/glmctl compare build/lab-mp1.json build/lab-mp2.json \
+		--labels 'data parallel,model parallel' --html build/lab.html
+
 lock:  ## Needs uv
 	uv pip compile -q pyproject.toml --extra dev --universal --python-version 3.11 \
 		--no-header --no-annotate -o requirements.lock
 
-setup-demo setup-test: setup-%:
+setup-tool setup-demo setup-test: setup-%:
 	@sh scripts/setup.sh $*

@@ -17,6 +17,7 @@ container:
   # privileged: true
 
 mounts: ["/datasets:/datasets"]
+storage: /shared/glm  # for checkpoints, run records, and the token cache that GLM's hosts share
 
 env:
   PILE_DATASET_PATH: /datasets/pile/train_00/
@@ -24,7 +25,3 @@ env:
 
 nodes:
   - {host: "mlu[01-02].example", slots: 16}  # two chips, so two devices, a card
-
-jobs:
-  pretrain:  # measures both speed and accuracy
-    command: bash scripts/ds_pretrain_mlu_10B.sh

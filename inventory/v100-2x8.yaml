@@ -16,6 +16,7 @@ container:
   # host_pid: true
 
 mounts: ["/datasets:/datasets"]
+storage: /shared/glm  # for checkpoints, run records, and the token cache that GLM's hosts share
 
 env:
   PILE_DATASET_PATH: /datasets/pile/train_00/
@@ -23,9 +24,3 @@ env:
 
 nodes:
   - {host: "gpu[01-02].example", slots: 8}
-
-jobs:
-  speed:
-    command: bash scripts/gpu/large_perf.sh
-  accuracy:
-    command: bash scripts/gpu/large_acc.sh

@@ -1,5 +1,5 @@
 #!/bin/sh
-# setup.sh demo|test: installs what is missing, and says so first.
+# setup.sh tool|demo|test: installs what is missing, and says so first.
 set -eu
 cd "$(dirname "$0")/.."
 PATH=$PATH:/usr/sbin:/sbin
@@ -7,14 +7,14 @@ PATH=$PATH:/usr/sbin:/sbin
 packages=
 need() { command -v "$1" >/dev/null || packages="$packages $2"; }
 python3 -c 'import ensurepip' 2>/dev/null || packages="python3 python3-venv ca-certificates"
-if ! docker info >/dev/null 2>&1; then
+if [ "$1" != tool ] && ! docker info >/dev/null 2>&1; then
     need dockerd docker.io
     need tini tini
     need iptables iptables
     # From Debian 13 on, the command is a package of its own.
     ! apt-cache show docker-cli >/dev/null 2>&1 || need docker docker-cli
 fi
-need debootstrap debootstrap
+[ "$1" = tool ] || need debootstrap debootstrap
 if [ "$1" = test ]; then
     need sshd openssh-server  # the SSH tests start their own, on the loopback
     need ssh openssh-client

@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from provision.cli import execute, image, lab, render, runs, swarm
+from provision.cli import execute, image, lab, launch, render, report, runs, swarm
 from provision.cli.options import WithWords, root
 from provision.cli.output import show_problems
 from provision.errors import BadInput, GlmctlError
@@ -24,14 +24,16 @@ app.callback()(root)
 app.add_typer(lab.app, name="lab")
 app.add_typer(image.app, name="image")
 app.add_typer(swarm.app, name="swarm")
-app.command()(render.render)
-app.command()(runs.jobs)
-app.command(cls=WithWords)(runs.launch)
+app.command(cls=WithWords)(render.render)
+app.command()(launch.jobs)
+app.command(cls=WithWords)(launch.launch)
 app.command()(runs.runs)
 app.command()(runs.logs)
 app.command()(runs.stop)
 app.command("exec", cls=WithWords)(execute.execute)
 app.command()(execute.shell)
+app.command()(report.report)
+app.command()(report.compare)
 
 
 def main() -> None:

@@ -30,6 +30,10 @@ AcceptKeys = Annotated[
 ]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show each remote command.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a preset: batch, steps, zero..."),
+]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done.")]
 
 
@@ -47,6 +51,12 @@ class Context:
         from provision.spec import find_inventory, load_inventory
 
         return load_inventory(find_inventory(self.inventory_file))
+
+    @property
+    def has_inventory(self) -> bool:
+        from provision.spec import find_inventory
+
+        return bool(self.inventory_file) or find_inventory(None).exists()
 
     def command(self, words: str) -> str:
         """As the user would type it, for the same inventory."""

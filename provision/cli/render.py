@@ -3,7 +3,7 @@ from typing import Annotated
 
 import typer
 
-from provision.cli.options import Context, Json, with_context
+from provision.cli.options import Context, Json, Settings, pairs, with_context
 from provision.cli.output import show_json
 
 
@@ -11,12 +11,16 @@ from provision.cli.output import show_json
 def render(
     context: Context,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the files.")],
+    job: Annotated[str | None, typer.Argument(metavar="[JOB] [-- ARGS...]")] = None,
+    settings: Settings = None,
     as_json: Json = False,
 ) -> None:
-    """Write hostfile.txt and .deepspeed_env, offline."""
+    """Write hostfile.txt and .deepspeed_env, and for a job launch.sh and its files. Offline."""
+    from provision.jobs import Launch
     from provision.workflows.render import render
 
-    files = render(context.inventory, out)
+    what = Launch(job, context.words, settings=pairs("--set", settings))
+    files = render(context.inventory, out, what if job or context.words or settings else None)
     if as_json:
         show_json({"files": files})
     else:

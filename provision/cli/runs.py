@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from provision.cli.options import Context, DryRun, Json, pairs, with_context
+from provision.cli.options import Context, DryRun, Json, with_context
 from provision.cli.output import show_json, show_next, show_problems, show_table, tell
 from provision.errors import Problem
 
@@ -11,62 +11,6 @@ if TYPE_CHECKING:
     from provision.runs.run import Run
 
 RunId = Annotated[str | None, typer.Argument(metavar="[RUN]", help="Else your own newest.")]
-
-
-@with_context
-def jobs(context: Context, as_json: Json = False) -> None:
-    """List the presets and the inventory's jobs."""
-    from provision.jobs import list_jobs
-
-    found = list_jobs(context.inventory).values()
-    if as_json:
-        show_json([{"name": j.name, "summary": j.summary, "run_on": j.run_on} for j in found])
-    else:
-        show_table(("job", "runs on", "does"), ((j.name, j.run_on, j.summary) for j in found))
-
-
-@with_context
-def launch(
-    context: Context,
-    job: Annotated[str | None, typer.Argument(metavar="[JOB] [-- WORDS...]")] = None,
-    run_on: Annotated[
-        str | None, typer.Option(metavar="first|all", help="The hosts that start the command.")
-    ] = None,
-    env: Annotated[
-        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Set it for every rank.")
-    ] = None,
-    detach: Annotated[bool, typer.Option("--detach", "-d", help="Do not follow it.")] = False,
-    dry_run: DryRun = False,
-    as_json: Json = False,
-) -> None:
-    """Start a job, or the command after `--`, and follow it.
-
-    Words after `--` are literal; with a job, they are added to its command.
-    """
-    from provision.jobs import Launch
-    from provision.spec import fold_hosts
-    from provision.workflows.runs import launch, launch_request
-
-    what = Launch(job, context.words, run_on, pairs("--env", env))
-    if dry_run:
-        request = launch_request(context.inventory, what, trust=context.trust)
-        if as_json:
-            show_json(request)
-        else:
-            print(f"hosts: {fold_hosts(member['host'] for member in request['members'])}")
-            print(*(f"{key}: {request[key]}" for key in ("run_on", "workdir", "command")), sep="\n")
-        show_next("", dry_run)
-        return
-    output = None if detach else _to_stderr if as_json else _to_stdout
-    run = launch(context.inventory, what, output=output, trust=context.trust)
-    if as_json:
-        show_json(run)
-    elif detach:
-        print(run.id)
-    if detach:
-        show_next(context.command(f"logs {run.id}"))
-    else:
-        _show_end(context, run, exit_status=True)
 
 
 @with_context
@@ -102,11 +46,11 @@ def logs(
     from provision.workflows.runs import logs
 
     text = bytearray()
-    output = text.extend if as_json else _to_stdout
+    output = text.extend if as_json else to_stdout
     found = logs(context.inventory, run, output, follow=follow, trust=context.trust)
     if as_json:
         show_json({"run": found, "log": text.decode(errors="replace")})
-    _show_end(context, found, exit_status)
+    show_end(context, found, exit_status)
 
 
 @with_context
@@ -130,7 +74,7 @@ def stop(
     show_next(context.command("runs"), dry_run)
 
 
-def _show_end(context: Context, run: "Run", exit_status: bool) -> None:
+def show_end(context: Context, run: "Run", exit_status: bool) -> None:
     if run.state == "failed" and exit_status:
         fix = f"Its output is above, and in `{context.command(f'logs {run.id}')}`."
         show_problems([Problem(f"{run.id} failed: {run.reason}", fix, run.failed_host or "")])
@@ -145,11 +89,11 @@ def _show_end(context: Context, run: "Run", exit_status: bool) -> None:
         raise typer.Exit(1)
 
 
-def _to_stdout(data: bytes) -> None:
+def to_stdout(data: bytes) -> None:
     sys.stdout.buffer.write(data)
     sys.stdout.buffer.flush()
 
 
-def _to_stderr(data: bytes) -> None:
+def to_stderr(data: bytes) -> None:
     sys.stderr.buffer.write(data)
     sys.stderr.buffer.flush()

@@ -1,15 +1,34 @@
 """Presets and users' jobs, and the files that launch them. Needs no connection."""
 
+from provision.jobs.by_hand import files_for
 from provision.jobs.environment import host_env, launch_files_for
-from provision.jobs.job import Job, Launch, list_jobs, resolve_job
+from provision.jobs.job import Job, Launch
 from provision.jobs.launch_files import render_env_file, render_hostfile, shared_env
+from provision.jobs.layout import BadLayout, offline_workload
+from provision.jobs.presets import preset_model
+from provision.jobs.resolve import check_launch, is_preset, list_jobs, resolve_job
+from provision.jobs.settings import combinations
+from provision.jobs.site import Site, card_of, offline_site
+from provision.jobs.workload import Model, Workload
 
 __all__ = [
+    "BadLayout",
     "Job",
     "Launch",
+    "Model",
+    "Site",
+    "Workload",
+    "card_of",
+    "check_launch",
+    "combinations",
+    "files_for",
     "host_env",
+    "is_preset",
     "launch_files_for",
     "list_jobs",
+    "offline_site",
+    "offline_workload",
+    "preset_model",
     "render_env_file",
     "render_hostfile",
     "resolve_job",

@@ -8,14 +8,19 @@ from provision.spec import Inventory, Node
 
 
 def host_env(inventory: Inventory, node: Node) -> dict[str, str]:
-    return {**ACCELERATORS[inventory.accelerator].env, **inventory.env, **node.env}
+    vendor = ACCELERATORS["cpu" if inventory.simulated else inventory.accelerator]
+    return {**vendor.env, **inventory.env, **node.env}
 
 
-def launch_files_for(inventory: Inventory, slots: Mapping[str, int]) -> dict[str, str]:
+def launch_files_for(
+    inventory: Inventory, slots: Mapping[str, int], job_env: Mapping[str, str] = {}
+) -> dict[str, str]:
     """For a job on all hosts but the spares."""
     nodes = [node for node in inventory.nodes if not node.spare]
     members = [(inventory.container_name(node), slots[node.name]) for node in nodes]
     return {
         "hostfile.txt": render_hostfile(members),
-        ".deepspeed_env": render_env_file(shared_env([host_env(inventory, n) for n in nodes])),
+        ".deepspeed_env": render_env_file(
+            shared_env([{**host_env(inventory, n), **job_env} for n in nodes])
+        ),
     }

@@ -12,7 +12,7 @@ import socket
 import time
 from typing import Dict, Optional, Set
 
-from . import launch_files, processes
+from . import launch_files, processes, work_copy
 from .environment import cluster_interface, environment, missing_paths, own_values, shell_argv
 from .files import (
     HOST,
@@ -120,8 +120,11 @@ class Agent:
             if other.key != self.share.key:
                 other.end("another run took its host")
                 shutil.rmtree(other.folder)
-        for missing in missing_paths(order):
+        for missing in missing_paths(dict(order, workdir=order["original"])):
             raise OSError(missing)
+        if order["edited"]:
+            own = filter(None, [order["hostfile"]])
+            work_copy.make(order["original"], order["workdir"], order["edited"], own)
         order["env"].update({MARK: self.share.key, "GLMCTL_FILES": self.share.files})
         os.makedirs(order["env"]["GLMCTL_SAVE_DIR"], exist_ok=True)
         for name, content in order["files"].items():

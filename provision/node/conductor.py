@@ -18,6 +18,7 @@ from .records import Record, now
 
 # After the first sign of failure, the traceback and the other hosts' exits are still on the way.
 LAST_WORDS_SECONDS = 2
+LAST_STEP_SECONDS = 1  # the line with that step's loss may follow the one with its number
 TICK_SECONDS = 0.1
 
 
@@ -44,13 +45,14 @@ class Conductor(threading.Thread):
         if not roster["storage"]:
             # Numbers start again when the records' host leaves; the checkpoints do not.
             run = "{}-{}".format(self.record.id, self.request["token"])
-            save_dir = os.path.join(roster["checkpoints"], run, "attempt-1")
+            save_dir = os.path.join(roster["checkpoints"], run, "attempt-1", "checkpoints")
         return {
             "key": "{}.1.{}".format(self.record.id, self.request["token"]),
             "hosts": self.hosts,
             "phase": "prepare",
             "master": None,
             "save_dir": save_dir,
+            "is_shared": bool(roster["storage"]),
             "offsets": dict.fromkeys(self.hosts, 0),
             "log_bytes": 0,
             "failures": [],
@@ -107,6 +109,9 @@ class Conductor(threading.Thread):
             data = bytes.fromhex(event["data"])
             self.attempt["offsets"][host] += len(data)
             self._note(verdict.judge_output(host, data, patterns, self.members))
+            last_step = self.request.get("stop_at_step")
+            if last_step and verdict.has_reached(last_step, data, patterns):
+                self.attempt.setdefault("last_step_at", time.time())
             return labelled(host, data) if len(self.launchers) > 1 else data
         if kind == "hello":
             self._greet(host, event)
@@ -153,6 +158,8 @@ class Conductor(threading.Thread):
                 self._enter("settle")
         elif self.record.stop_request():
             self.attempt["stopped_by"] = self.record.stop_request()["user"]
+            self._enter("end")
+        elif time.time() - self.attempt.get("last_step_at", time.time()) > LAST_STEP_SECONDS:
             self._enter("end")
         elif phase == "start":
             if self.exited == self.launchers:

@@ -72,7 +72,9 @@ def missing_paths(place: Json) -> List[str]:
     activate = place["activate"]
     if activate and not os.path.isfile(os.path.join(place["workdir"], activate)):
         missing.append("the activate script {} is not in the container".format(activate))
-    return missing
+    needs = place.get("needs", {})
+    absent = [path for path in needs if not os.path.exists(path)]
+    return missing + ["{} is not at {}".format(needs[path], path) for path in absent]
 
 
 def without_forwarded(line: str, forwarded: Dict[str, str]) -> str:

@@ -19,15 +19,18 @@ def is_mounted(folder: str) -> bool:
     return os.stat(folder).st_dev != os.stat("/").st_dev
 
 
-def _links(workdir: str) -> Dict[str, str]:
-    home = os.path.expanduser("~")
+def _links(place: Json) -> Dict[str, str]:
+    home, workdir = os.path.expanduser("~"), place["workdir"]
     folders = [workdir] if not os.path.isdir(home) or is_mounted(home) else [workdir, home]
-    return {
+    links = {
         os.path.join(folder, name): target
         for folder in folders
         if os.access(folder, os.W_OK)
         for name, target in TARGETS.items()
     }
+    if place.get("hostfile") and os.path.isdir(workdir):
+        links[os.path.normpath(os.path.join(workdir, place["hostfile"]))] = TARGETS["hostfile.txt"]
+    return {link: target for link, target in links.items() if link != target}
 
 
 def _leads_to(link: str, target: str) -> bool:
@@ -37,7 +40,7 @@ def _leads_to(link: str, target: str) -> bool:
 def are_placed(place: Json) -> bool:
     contents = place["launch_files"]
     return all(read(TARGETS[name]) == encode(contents[name]) for name in TARGETS) and all(
-        _leads_to(link, target) for link, target in _links(place["workdir"]).items()
+        _leads_to(link, target) for link, target in _links(place).items()
     )
 
 
@@ -45,8 +48,10 @@ def put(place: Json) -> None:
     """Write the `launch_files` of `place`, a host or an order, and link its `workdir` to them."""
     for name, target in TARGETS.items():
         write(target, place["launch_files"][name])
-    for link, target in _links(place["workdir"]).items():
-        if is_mounted(os.path.dirname(link)):
+    for link, target in _links(place).items():
+        os.makedirs(os.path.dirname(link), exist_ok=True)
+        is_users = place.get("original", place["workdir"]) == place["workdir"]  # not the run's copy
+        if is_users and is_mounted(os.path.dirname(link)):
             write_json(LINKS_ON_MOUNTS, dict(read_json(LINKS_ON_MOUNTS), **{link: target}))
             _keep_original(link)
         if not _leads_to(link, target):

@@ -1,5 +1,6 @@
 """From a request and the hosts assigned to it, what each host is told to do."""
 
+import os
 from typing import Dict, List
 
 from .files import Json
@@ -22,14 +23,23 @@ def order_for(run: str, request: Json, attempt: Json, members: List[Json], index
         GLMCTL_RUN=run,
         GLMCTL_SAVE_DIR=attempt["save_dir"],
     )
+    edited = request.get("edited")
+    own_copy = os.path.join(os.path.dirname(attempt["save_dir"]), "work")
+    # In shared storage the first host makes it for all.
+    makes_copy = edited and (index == 0 or not attempt["is_shared"])
+    hostfile = launch_files(request, members)["hostfile.txt"]
     return {
         "run": run,
         "command": request["command"] if index == 0 or request["run_on"] == "all" else None,
-        "workdir": request["workdir"],
+        "workdir": own_copy if edited else request["workdir"],
+        "original": request["workdir"],
+        "edited": edited if makes_copy else None,
+        "hostfile": request.get("hostfile"),
+        "needs": request.get("needs", {}),
         "activate": request["activate"],
         "env": env,
         "forwarded": dict(master["env"], **members[0]["env"]),
-        "files": request["files"],
+        "files": dict(request["files"], **{"hostfile.txt": hostfile}),
         "launch_files": launch_files(request, members),
         "launcher_pattern": request["patterns"]["launcher"],
     }

@@ -46,6 +46,11 @@ def judge_output(host: str, data: bytes, patterns: Json, members: List[Json]) ->
     return None
 
 
+def has_reached(step: int, data: bytes, patterns: Json) -> bool:
+    text = decode(data)
+    return any(int(n) >= step for pattern in patterns["steps"] for n in re.findall(pattern, text))
+
+
 def first_cause(failures: List[Json]) -> Json:
     return min(failures, key=lambda item: int(item["weight"]))
 

@@ -22,4 +22,16 @@ _FAILURES = (
     r"(?m)(?<=: )ssh exited with exit code 255$",  # pdsh did not reach a host
 )
 
-PATTERNS = {"launcher": _LAUNCHER, "housekeeping": _HOUSEKEEPING, "failures": _FAILURES}
+# For --stop-at-step.
+_STEPS = (
+    r"\biteration +(\d+)/ *\d+ \|",  # GLM and Megatron
+    r"\bstep=(\d+), skipped=",  # DeepSpeed
+    r"(?im)^(?:\S+: )? *step[ =:]+(\d+)\b",
+)
+
+PATTERNS = {
+    "steps": _STEPS,
+    "launcher": _LAUNCHER,
+    "housekeeping": _HOUSEKEEPING,
+    "failures": _FAILURES,
+}

@@ -3,31 +3,23 @@
 from pathlib import Path
 
 from provision.errors import BadInput, Problem
-from provision.jobs import launch_files_for
+from provision.jobs import Launch, files_for, launch_files_for, offline_site, resolve_job
 from provision.spec import Inventory
 
 
-def render(inventory: Inventory, out: Path) -> list[Path]:
-    files = launch_files_for(inventory, stated_slots(inventory))
+def render(inventory: Inventory, out: Path, what: Launch | None = None) -> list[Path]:
+    site = offline_site(inventory)
+    if what is None:
+        files = launch_files_for(inventory, site.slots)
+    else:
+        files = files_for(inventory, resolve_job(inventory, what, site), site)
     try:
-        out.mkdir(parents=True, exist_ok=True)
         for name, text in files.items():
-            (out / name).write_bytes(text.encode())
+            (out / name).parent.mkdir(parents=True, exist_ok=True)
+            (out / name).write_bytes(text.encode(errors="surrogateescape"))
+        if what:
+            (out / "launch.sh").chmod(0o755)
     except OSError as error:
         cause = f"cannot be written: {error.strerror}"
         raise BadInput(Problem(cause, "Choose another folder with --out.", str(out))) from error
     return [out / name for name in files]
-
-
-def stated_slots(inventory: Inventory) -> dict[str, int]:
-    """Offline there are no devices to count."""
-    slots, unknown = {}, []
-    for node in inventory.nodes:
-        chips = sum(isinstance(device, int) for device in node.devices)
-        slots[node.name] = node.slots or chips or int(inventory.accelerator == "cpu")
-        if not slots[node.name] and not node.spare:
-            cause = "`slots` is not set, and `render` does not look at hosts"
-            unknown.append(Problem(cause, "Add `slots: N`, the number of devices.", node.where))
-    if unknown:
-        raise BadInput(*dict.fromkeys(unknown))
-    return slots

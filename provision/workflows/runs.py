@@ -1,15 +1,12 @@
-"""`launch`, `runs`, `logs` and `stop`."""
+"""`runs`, `logs` and `stop`."""
 
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
 
 from provision.errors import BadInput, GlmctlError, Problem
-from provision.jobs import Launch, resolve_job
 from provision.remote import Fleet, Trust
 from provision.runs.desk import Desk, open_desk
-from provision.runs.request import make_request
 from provision.runs.run import Run, run_id
 from provision.runs.stop import stop_runs, sweep
 from provision.spec import Inventory
@@ -20,35 +17,13 @@ Output = Callable[[bytes], object]
 
 
 @contextmanager
-def _desk(inventory: Inventory, trust: Trust | None) -> Iterator[Desk]:
+def connected_desk(inventory: Inventory, trust: Trust | None) -> Iterator[Desk]:
     with Fleet(trust) as fleet, open_desk(inventory, fleet) as desk:
         yield desk
 
 
-def launch(
-    inventory: Inventory, what: Launch, *, output: Output | None = None, trust: Trust | None = None
-) -> Run:
-    """Submit a run. With `output`, follow it to its end; without, return at once."""
-    job = resolve_job(inventory, what)
-    with _desk(inventory, trust) as desk:
-        run = desk.submit(make_request(inventory, job, desk))
-        if output is None:
-            return run
-        log.info("%s: %s. Ctrl-C stops following it, not the run.", run.id, job.name)
-        return _follow(desk, run, output)
-
-
-def launch_request(
-    inventory: Inventory, what: Launch, *, trust: Trust | None = None
-) -> dict[str, Any]:
-    """The very request that `launch` would submit."""
-    job = resolve_job(inventory, what)
-    with _desk(inventory, trust) as desk:
-        return make_request(inventory, job, desk)
-
-
 def runs(inventory: Inventory, *, trust: Trust | None = None) -> list[Run]:
-    with _desk(inventory, trust) as desk:
+    with connected_desk(inventory, trust) as desk:
         return desk.runs()
 
 
@@ -60,9 +35,9 @@ def logs(
     follow: bool = True,
     trust: Trust | None = None,
 ) -> Run:
-    with _desk(inventory, trust) as desk:
+    with connected_desk(inventory, trust) as desk:
         found = desk.pick(run)
-        return _follow(desk, found, output) if follow else desk.follow(found, output, False)
+        return follow_run(desk, found, output) if follow else desk.follow(found, output, False)
 
 
 def stop(
@@ -99,7 +74,7 @@ def stop(
     return found
 
 
-def _follow(desk: Desk, run: Run, output: Output) -> Run:
+def follow_run(desk: Desk, run: Run, output: Output) -> Run:
     try:
         return desk.follow(run, output)
     except KeyboardInterrupt:

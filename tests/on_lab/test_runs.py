@@ -22,6 +22,12 @@ JOBS = {
     "tidy": f"{PDSH} pkill -9 python; {PDSH} test -e /nothing; echo tidied",
     "runaway": f"{PDSH} 'env -i setsid sleep 600 >/dev/null 2>&1 &'; trap '' TERM; sleep 600",
     "background": "nohup bash -c 'sleep 1; exec -a torchrun timeout 2 sleep 600' &>/dev/null &",
+    "stubborn": {
+        "command": "bash tools/go.sh",
+        "workdir": "/shared/code",
+        "hostfile": "tools/hosts",
+        "edits": [{"file": "tools/go.sh", "find": "HOSTS=32", "replace": "HOSTS=$NNODES"}],
+    },
     "odd": f"{PDSH} 'printenv ODD OWN | base64 -w0; echo'",
 }
 
@@ -105,6 +111,19 @@ def test_stop_ends_ranks_that_the_supervisor_has_given_up_on(glmctl):
     assert glmctl.json("stop", run)["state"] == "failed"
     assert glmctl.sleepers() == [0, 0]
     glmctl.up()
+
+
+def test_edits_a_hostfile_and_a_last_step_tame_an_unchanged_script(glmctl):
+    script = 'HOSTS=32; echo $HOSTS $(wc -l < tools/hosts) $(cat data/x); echo "step 5"; sleep 600'
+    first = glmctl.hosts[0]
+    first.run("mkdir -p /shared/code/{tools,data}; echo kept > /shared/code/data/x")
+    first.run(f"echo '{script}' > /shared/code/tools/go.sh")
+    run = glmctl.json("launch", "stubborn", "--stop-at-step", "5")
+    assert glmctl("logs").stdout == "2 2 kept\nstep 5\n"
+    assert (run["state"], glmctl.sleepers()) == ("succeeded", [0, 0])
+    assert first.run("cd /shared/code; ls -A tools; cat tools/go.sh") == f"go.sh\n{script}"
+    request = json.loads(first.run(f"cat {run['folder']}/request.json"))
+    assert request["edited"]["tools/go.sh"].startswith("HOSTS=$NNODES;")
 
 
 def test_a_missing_command_fails_with_its_message(glmctl):

@@ -1,0 +1,121 @@
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from provision.cli.options import Context, DryRun, Json, Settings, pairs, with_context
+from provision.cli.output import show_json, show_next, show_table
+from provision.cli.report import report_document, show_report, show_sweep
+from provision.cli.runs import show_end, to_stderr, to_stdout
+
+if TYPE_CHECKING:
+    from provision.report import Report
+    from provision.workflows.launch import Launched, Trial
+
+
+@with_context
+def jobs(context: Context, as_json: Json = False) -> None:
+    """List the presets and the inventory's jobs."""
+    from provision.jobs import list_jobs
+
+    found = list_jobs(context.inventory if context.has_inventory else None)
+    if as_json:
+        show_json(found)
+    else:
+        show_table(("job", "runs on", "does"), ((j.name, j.run_on, j.summary) for j in found))
+
+
+@with_context
+def launch(
+    context: Context,
+    job: Annotated[str | None, typer.Argument(metavar="[JOB] [-- WORDS...]")] = None,
+    settings: Settings = None,
+    sweep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=A,B", help="Run a preset with every combination of these."),
+    ] = None,
+    run_on: Annotated[
+        str | None, typer.Option(metavar="first|all", help="The hosts that start the command.")
+    ] = None,
+    env: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=VALUE", help="Set it for every rank.")
+    ] = None,
+    stop_at_step: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="End it once its log shows this step.")
+    ] = None,
+    detach: Annotated[bool, typer.Option("--detach", "-d", help="Do not follow it.")] = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Start a job, or the command after `--`, and follow it. A preset ends with its report.
+
+    Words after `--` are literal; with a job, they are added to its command.
+    """
+    from provision.jobs import Launch
+    from provision.workflows import launch as workflow
+
+    what = Launch(
+        job,
+        context.words,
+        run_on=run_on,
+        env=pairs("--env", env),
+        settings=pairs("--set", settings),
+        stop_at_step=stop_at_step,
+    )
+    inventory, trust = context.inventory, context.trust
+    output = None if detach else to_stderr if as_json or sweep else to_stdout
+    if sweep:
+        values = pairs("--sweep", sweep)
+        trials = workflow.sweep(
+            inventory, what, values, output=output, dry_run=dry_run, trust=trust
+        )
+        _show_trials(context, trials, dry_run, as_json)
+    elif dry_run:
+        _show_request(workflow.launch_request(inventory, what, trust=trust), as_json)
+    else:
+        launched = workflow.launch(inventory, what, output=output, trust=trust)
+        _show_launched(context, launched, detach, as_json)
+
+
+def _show_request(request: dict[str, Any], as_json: bool) -> None:
+    from provision.spec import fold_hosts
+
+    if as_json:
+        show_json(request)
+    else:
+        print(f"hosts: {fold_hosts(member['host'] for member in request['members'])}")
+        for key in ("run_on", "workdir", "trainer", "stop_at_step", "command"):
+            if request[key]:
+                print(f"{key}: {request[key]}")
+        for name in request["edited"]:
+            print(f"edited: {name}")
+    show_next("", dry_run=True)
+
+
+def _show_launched(context: Context, launched: "Launched", detach: bool, as_json: bool) -> None:
+    run, report = launched.run, launched.report
+    if as_json:
+        show_json(asdict(run) | {"report": report_document(report) if report else None})
+    elif detach:
+        print(run.id)
+    elif report:
+        show_report(report)
+    if detach:
+        show_next(context.command(f"logs {run.id}"))
+    else:
+        show_end(context, run, exit_status=True)
+
+
+def _show_trials(context: Context, trials: list["Trial"], dry_run: bool, as_json: bool) -> None:
+    def result(trial: "Trial") -> "Report | str":
+        if not trial.launched:
+            return trial.refusal or "would run"
+        run = trial.launched.run
+        return trial.launched.report or ": ".join(filter(None, (run.state, run.reason)))
+
+    runs = [trial.launched.run if trial.launched else None for trial in trials]
+    rows = zip(trials, runs, strict=True)
+    show_sweep([(t.settings, run.id if run else None, result(t)) for t, run in rows], as_json)
+    if any(run and run.state in ("failed", "stopped") for run in runs):
+        raise typer.Exit(1)
+    show_next(context.command("runs"), dry_run)

@@ -1,0 +1,29 @@
+"""A job as files, for review and for people who launch it themselves."""
+
+import shlex
+
+from provision.jobs.environment import host_env, launch_files_for
+from provision.jobs.job import Job
+from provision.jobs.launch_files import render_template
+from provision.jobs.site import Site
+from provision.spec import Inventory
+
+
+def files_for(inventory: Inventory, job: Job, site: Site) -> dict[str, str]:
+    first = next(node for node in inventory.nodes if node.name in site.slots)
+    script = render_template(
+        "launch.sh.j2",
+        job=job,
+        hosts=len(site.slots),
+        slots=site.slots[first.name],
+        master=inventory.container_name(first),
+        env=host_env(inventory, first) | dict(job.env),
+        unmade=[edit for edit in job.edits if edit.file not in job.edited],
+        quote=shlex.quote,
+    )
+    return {
+        **launch_files_for(inventory, site.slots, job.env),
+        **job.files,
+        **{f"edited/{name}": text for name, text in job.edited.items()},
+        "launch.sh": script,
+    }

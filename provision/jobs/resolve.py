@@ -1,0 +1,112 @@
+"""From what the user asked to launch, to one shell line and its surroundings."""
+
+import posixpath
+import shlex
+from dataclasses import dataclass, replace
+
+from provision.errors import BadInput, Problem
+from provision.jobs.edits import Edit, edited_files
+from provision.jobs.job import Job, Launch
+from provision.jobs.presets import PRESETS, unknown_job
+from provision.jobs.settings import Settings
+from provision.jobs.site import Site
+from provision.jobs.trainers import preset_job
+from provision.spec import Inventory, check_env_name
+
+
+@dataclass(frozen=True)
+class Listing:
+    name: str
+    summary: str
+    run_on: str
+    is_preset: bool
+
+
+def list_jobs(inventory: Inventory | None) -> list[Listing]:
+    """The presets, and the inventory's jobs, which may take a preset's name."""
+    own = inventory.jobs if inventory else {}
+    return [
+        *(
+            Listing(name, p.summary, "first", True)
+            for name, p in PRESETS.items()
+            if name not in own
+        ),
+        *(Listing(name, job.command.strip(), job.run_on, False) for name, job in own.items()),
+    ]
+
+
+def is_preset(inventory: Inventory, launch: Launch) -> bool:
+    return launch.job in PRESETS and launch.job not in inventory.jobs
+
+
+def check_launch(inventory: Inventory, launch: Launch) -> None:
+    """All that can be refused before a connection is made."""
+    if launch.job is None and not launch.words:
+        fix = "Name a job, as in `glmctl launch smoke`, or give a command after `--`."
+        raise BadInput(Problem("there is nothing to launch", fix))
+    known = [*PRESETS, *inventory.jobs]
+    if launch.job is not None and launch.job not in known:
+        raise unknown_job(launch.job, known, "`glmctl jobs` lists them; a command goes after `--`.")
+    if launch.run_on not in (None, "first", "all"):
+        cause = f"cannot run on `{launch.run_on}`"
+        raise BadInput(Problem(cause, "Write first or all.", "--run-on"))
+    if is_preset(inventory, launch):
+        _settings(inventory, launch)
+        if launch.run_on == "all":
+            raise BadInput(Problem("a preset starts the other hosts itself", "Drop --run-on."))
+    elif launch.settings:
+        fix = "Pass your own job's arguments after `--`, or use --env."
+        raise BadInput(Problem("only presets have settings", fix, "--set"))
+    for name in launch.env:
+        try:
+            check_env_name(name)
+        except ValueError as error:
+            raise BadInput(Problem(str(error), "Choose another name.", "--env")) from error
+
+
+def resolve_job(inventory: Inventory, launch: Launch, site: Site) -> Job:
+    check_launch(inventory, launch)
+    container, fix = inventory.container, "Choose another trainer with --set trainer=."
+    if launch.job is None:
+        name = launch.words[0].rpartition("/")[2]
+        job = Job(name, "", container.workdir, container.activate)
+    elif is_preset(inventory, launch):
+        job = preset_job(inventory, launch.job, _settings(inventory, launch), site)
+    else:
+        job = _own_job(inventory, launch.job)
+        fix = f"Correct `edits` ({inventory.where('jobs', launch.job, 'edits')})."
+    return replace(
+        job,
+        command=f"{job.command.rstrip()} {shlex.join(launch.words)}".strip(),
+        # Absolute, since a run with edits starts in a folder of its own.
+        activate=job.activate and posixpath.join(job.workdir, job.activate),
+        run_on=launch.run_on or job.run_on,
+        env={**job.env, **launch.env},
+        edited=edited_files(job.edits, site.files, job.workdir, fix),
+        stop_at_step=launch.stop_at_step or job.stop_at_step,
+    )
+
+
+def _settings(inventory: Inventory, launch: Launch) -> Settings:
+    """--set, over the inventory's `presets`, over the benchmark's two variables."""
+    env = {**inventory.env, **launch.env}
+    variables = {"data": "PILE_DATASET_PATH", "language_model": "LID_176_PATH"}
+    found = {key: env[name] for key, name in variables.items() if env.get(name)}
+    if PRESETS[launch.job or ""].is_lab_sized:
+        found = {}
+    defaults = Settings.read({**found, **inventory.presets}, inventory.where("presets"))
+    return Settings.read(launch.settings).over(defaults)
+
+
+def _own_job(inventory: Inventory, name: str) -> Job:
+    spec = inventory.jobs[name]
+    return Job(
+        name=name,
+        command=spec.command,
+        workdir=spec.workdir or inventory.container.workdir,
+        activate=spec.activate or inventory.container.activate,
+        run_on=spec.run_on,
+        env=spec.env,
+        hostfile=spec.hostfile,
+        edits=[Edit(edit.file, edit.find, edit.replace) for edit in spec.edits],
+    )

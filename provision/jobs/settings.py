@@ -1,0 +1,89 @@
+"""What `--set` may change about a preset."""
+
+import difflib
+import itertools
+from collections.abc import Mapping
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from provision.errors import BadInput, Problem
+
+_ALIASES = {
+    "micro_batch": "batch",
+    "mp": "model_parallel",
+    "overlap_comm": "overlap",
+    "zero_stage": "zero",
+    "checkpointing": "checkpoint_activations",
+    "activation_checkpointing": "checkpoint_activations",
+}
+MOST_COMBINATIONS = 100
+
+_Count = Annotated[int, Field(ge=1, le=10**9)]
+# It passes through DeepSpeed's launcher, pdsh and the vendor's `eval`, none of which quotes.
+_Path = Annotated[str, Field(pattern=r"^/[\w@+:,./=-]*$")]
+
+
+class Settings(BaseModel):
+    """None leaves the preset's own value."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    batch: _Count | None = None
+    steps: _Count | None = None
+    precision: Literal["fp16", "bf16", "fp32"] | None = None
+    overlap: bool | None = None
+    checkpoint_activations: bool | None = None
+    zero: Annotated[int, Field(ge=0, le=2)] | None = None
+    model_parallel: _Count | None = None
+    cards: _Count | None = None
+    log_interval: _Count | None = None
+    trainer: Literal["builtin", "thudm", "vendor"] | None = None
+    data: _Path | None = None
+    language_model: _Path | None = None
+
+    @classmethod
+    def read(cls, pairs: Mapping[str, str], where: str = "--set") -> Self:
+        values = {canonical(key): value.strip() for key, value in pairs.items()}
+        if values.get("zero", "").lower() == "none":
+            values["zero"] = "0"
+        try:
+            return cls.model_validate(values)
+        except ValidationError as failure:
+            errors = failure.errors()
+        problems = []
+        for error in errors:
+            key = str(error["loc"][0])
+            if error["type"] == "extra_forbidden":
+                near = difflib.get_close_matches(key, cls.model_fields, 1)
+                fix = (
+                    f"Did you mean `{near[0]}`?" if near else f"Use {', '.join(cls.model_fields)}."
+                )
+                problems.append(Problem(f"there is no setting `{key}`", fix, where))
+            else:
+                fix = error["msg"].replace("Input", "It") + "."
+                if error["type"] == "string_pattern_mismatch":
+                    fix = "Give an absolute path with no spaces or quotes; a link to it will do."
+                problems.append(Problem(f"{key} cannot be `{values[key]}`", fix, where))
+        raise BadInput(*problems)
+
+    def over(self, defaults: Self) -> Self:
+        return defaults.model_copy(update=self.model_dump(exclude_none=True))
+
+
+def canonical(key: str) -> str:
+    key = key.strip().lower().replace("-", "_")
+    return _ALIASES.get(key, key)
+
+
+def combinations(sweep: Mapping[str, str]) -> list[dict[str, str]]:
+    """From {"zero": "1,2", ...}, every choice of one value for each key."""
+    choices = {canonical(key): dict.fromkeys(values.split(",")) for key, values in sweep.items()}
+    found = itertools.islice(itertools.product(*choices.values()), MOST_COMBINATIONS + 1)
+    chosen = [dict(zip(choices, values, strict=True)) for values in found]
+    if len(chosen) > MOST_COMBINATIONS:
+        cause = f"that is more than {MOST_COMBINATIONS} runs"
+        raise BadInput(Problem(cause, "Sweep fewer values.", "--sweep"))
+    for pairs in chosen:
+        Settings.read(pairs, "--sweep")
+    return chosen

@@ -1,0 +1,68 @@
+"""Three ways to run a preset, one file each."""
+
+import posixpath
+from dataclasses import replace
+
+from provision.errors import BadInput, Problem
+from provision.jobs.job import Job
+from provision.jobs.layout import BadLayout, Devices, lay_out
+from provision.jobs.presets import PRESETS, Preset
+from provision.jobs.settings import Settings
+from provision.jobs.site import Site
+from provision.jobs.trainers import builtin, thudm, vendor
+from provision.jobs.trainers.training import Training
+from provision.spec import Inventory
+
+TRAINERS = {"builtin": builtin.job_for, "thudm": thudm.job_for, "vendor": vendor.job_for}
+
+
+def preset_job(inventory: Inventory, name: str, settings: Settings, site: Site) -> Job:
+    preset, container = PRESETS[name], inventory.container
+    trainer = (
+        "builtin" if preset.is_lab_sized else settings.trainer or _pick(inventory, preset, site)
+    )
+    on_cpu = inventory.accelerator == "cpu" or (inventory.simulated and trainer == "builtin")
+    ranks = list(site.slots.values())
+    if on_cpu and inventory.simulated:
+        ranks = [1] * len(ranks)  # a rank for each stand-in card would only starve the CPU
+    devices = _devices(site, ranks, on_cpu)
+    if settings.cards:
+        ranks = _first_cards(settings.cards, ranks, devices.chips)
+    workload = lay_out(preset, settings, replace(devices, count=sum(ranks)))
+    job = Job(name, "", container.workdir, container.activate, workload=workload, trainer=trainer)
+    return TRAINERS[trainer](Training(inventory, job, preset, settings, site, workload, ranks))
+
+
+def _pick(inventory: Inventory, preset: Preset, site: Site) -> str:
+    """What is closest to the published benchmark, of what the work folder holds."""
+
+    def has(path: str | None) -> bool:
+        return bool(path and site.files.has(posixpath.join(inventory.container.workdir, path)))
+
+    if has(preset.vendor_scripts.get(inventory.accelerator)):
+        return "vendor"
+    return "thudm" if has(thudm.PROGRAM) and has(thudm.CORPORA) else "builtin"
+
+
+def _devices(site: Site, ranks: list[int], on_cpu: bool) -> Devices:
+    if on_cpu:
+        share = site.host_memory_bytes and site.host_memory_bytes // max(ranks)
+        return Devices(sum(ranks), 1, share, is_cpu=True)
+    card = site.card
+    listed = card.memory_bytes // card.chips if card and card.memory_bytes else None
+    return Devices(sum(ranks), card.chips if card else None, site.memory_bytes or listed)
+
+
+def _first_cards(cards: int, ranks: list[int], chips: int | None) -> list[int]:
+    if chips is None:
+        raise BadInput(
+            Problem("the card is not known", "Set `card` or `card.chips`.", "--set cards")
+        )
+    wanted = cards * chips
+    if wanted <= ranks[0]:
+        return [wanted]
+    hosts, rest = divmod(wanted, ranks[0])
+    if rest or ranks[:hosts] != [ranks[0]] * hosts:
+        fix = f"Use up to {ranks[0] // chips}, or whole hosts: {sum(ranks) // chips} cards in all."
+        raise BadLayout(Problem(f"{cards} cards are neither part of a host nor whole hosts", fix))
+    return ranks[:hosts]

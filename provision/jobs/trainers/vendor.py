@@ -1,0 +1,77 @@
+"""A preset on the scripts of Cambricon's benchmark, which expect to be edited by hand."""
+
+import posixpath
+import shlex
+from dataclasses import replace
+
+from provision.errors import BadInput, Problem
+from provision.jobs.edits import Edit
+from provision.jobs.job import Job
+from provision.jobs.launch_files import render_template
+from provision.jobs.trainers.glm_data import glm_data
+from provision.jobs.trainers.thudm import saving_flags
+from provision.jobs.trainers.training import Training
+
+
+def job_for(training: Training) -> Job:
+    script = training.preset.vendor_scripts.get(training.inventory.accelerator)
+    if not script or training.has(script) is False:
+        cause = (
+            f"the work folder has no {script}"
+            if script
+            else "no vendor script runs this preset here"
+        )
+        raise BadInput(
+            Problem(cause, "Use --set trainer=builtin or thudm, or check `image.source`.")
+        )
+    if len(set(training.ranks)) > 1 or training.workload.precision == "bf16":
+        cause = "the vendor's scripts need equal `slots` on all hosts, and have no bf16"
+        raise BadInput(Problem(cause, "Change that, or use --set trainer=builtin."))
+    data, workload = glm_data(training), training.workload
+    paths = {"PILE_DATASET_PATH": data.path, "LID_176_PATH": training.settings.language_model or ""}
+    assignments = {
+        **{name: shlex.quote(path) for name, path in paths.items()},
+        "MASTER_ADDR": "$MASTER_ADDR",
+        "master_addr": "$MASTER_ADDR",
+        "MASTER_PORT": "$MASTER_PORT",
+        "HOSTFILE": "$GLMCTL_FILES/hostfile.txt",
+        "hostfile": "$GLMCTL_FILES/hostfile.txt",
+        "NUM_WORKERS": len(training.ranks),
+        "NUM_MLUS_PER_WORKER": training.ranks[0],
+        "NUM_GPUS_PER_WORKER": training.ranks[0],
+        "MP_SIZE": workload.model_parallel,
+    }
+    edits = [
+        Edit(script, rf"(?:^|(?<=^export )){name}=[^\r\n]*", f"{name}={value}", True, True)
+        for name, value in assignments.items()
+    ]
+    # Whichever configuration the script has read, the preset's values come after it.
+    overrides = 'source "$GLMCTL_FILES/overrides.sh"\n'
+    edits.append(Edit(script, r"^(?=[^#\n]*\bdeepspeed\s+[-\\$])", overrides, is_pattern=True))
+    text = render_template("overrides.sh.j2", training=training, saving=saving_flags(training))
+    return replace(
+        training.job,
+        command=f"{data.prelude}bash {script} {_arguments(training)}".rstrip(),
+        env=paths,
+        files=training.files | {"overrides.sh": text},
+        hostfile=posixpath.join(posixpath.dirname(script), "hostfile.txt"),
+        edits=edits,
+        needs=data.needs,
+        stop_at_step=workload.steps,  # left alone, they train for 250,000
+    )
+
+
+def _arguments(training: Training) -> str:
+    """The GPU scripts take: hosts, cards a host, model and data parallelism, two switches."""
+    if training.inventory.accelerator != "nvidia":
+        return ""
+    workload = training.workload
+    layout = (
+        len(training.ranks),
+        training.ranks[0],
+        workload.model_parallel,
+        workload.data_parallel,
+    )
+    return " ".join(
+        str(int(n)) for n in (*layout, workload.checkpoint_activations, workload.overlap)
+    )

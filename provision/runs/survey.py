@@ -1,0 +1,109 @@
+"""A look inside the desk's container, which stands for all: they share one image."""
+
+import base64
+import json
+import shlex
+from dataclasses import dataclass
+from typing import Any
+
+from provision.accelerators import ACCELERATORS
+from provision.errors import BadInput, Problem
+from provision.jobs import Job, Site, card_of, host_env
+from provision.runs.desk import Desk
+from provision.spec import Inventory, fold_hosts
+
+# From package metadata: importing torch would take seconds.
+_VERSIONS = """import json, platform
+try:
+    from importlib.metadata import distributions
+    found = {d.metadata["Name"]: d.version for d in distributions()}
+except ImportError:
+    import pkg_resources
+    found = {d.project_name: d.version for d in pkg_resources.working_set}
+wanted = ("torch", "deepspeed", "torch-mlu", "torch-npu", "apex")
+found = {n.lower(): v for n, v in found.items() if str(n).lower().replace("_", "-") in wanted}
+print(json.dumps(dict(python=platform.python_version(), **found)))"""
+
+
+@dataclass(frozen=True)
+class Container:
+    inventory: Inventory
+    desk: Desk
+
+    def output(self, line: str, activated: bool = False) -> str | None:
+        """None where the command fails."""
+        spec = self.inventory.container
+        place = {"workdir": spec.workdir, "activate": spec.activate if activated else None}
+        code, output = self.desk.probe(line, place, host_env(self.inventory, self.desk.host.node))
+        return None if code else output
+
+    def has(self, path: str) -> bool:
+        return self.output(f"test -e {shlex.quote(path)}") is not None
+
+    def read(self, path: str) -> str | None:
+        packed = self.output(f"base64 < {shlex.quote(path)}")
+        return None if packed is None else base64.b64decode(packed).decode(errors="surrogateescape")
+
+
+@dataclass(frozen=True)
+class Survey:
+    site: Site
+    driver: str | None = None
+    software: dict[str, str] | None = None
+    has_rdma: bool | None = None
+
+    def hardware(self, inventory: Inventory, job: Job) -> dict[str, Any]:
+        card, slots = self.site.card, list(self.site.slots.values())
+        ranks = job.workload.ranks if job.workload else sum(slots)
+        transport = {True: ", RDMA", False: ", TCP", None: ""}[self.has_rdma]
+        return {
+            "accelerator": inventory.accelerator,
+            "card": (card.name if card else inventory.card.name) or None,
+            "chips": card.chips if card else None,
+            "cards": ranks // card.chips if card and ranks % card.chips == 0 else None,
+            "peak_tflops": card.peak_tflops if card else None,
+            "hosts": len(slots) if inventory.simulated else min(len(slots), -(-ranks // slots[0])),
+            "network": inventory.network.mode + transport,
+            "driver": self.driver,
+            "simulated": inventory.simulated,
+        }
+
+
+def survey(inventory: Inventory, desk: Desk, thorough: bool) -> Survey:
+    """Only a preset needs the thorough look, which waits for the vendor's tool."""
+    container, slots = Container(inventory, desk), _slots(inventory, desk)
+    shared = inventory.storage and f"{inventory.storage}/{inventory.name}"
+    shared = shared or (desk.roster["checkpoints"] if len(slots) == 1 else None)
+    if not thorough:
+        return Survey(Site(slots, container, card_of(inventory), shared_folder=shared))
+
+    vendor = ACCELERATORS[inventory.accelerator]
+    devices = (
+        vendor.read(container.output(vendor.read_command) or "") if vendor.read_command else []
+    )
+    sizes = [int(device.memory_mib) << 20 for device in devices if device.memory_mib]
+    host_kib = (container.output("grep MemTotal /proc/meminfo") or "").split()[1:2]
+    versions = container.output(f"python3 -c {shlex.quote(_VERSIONS)}", activated=True)
+    site = Site(
+        slots,
+        container,
+        card_of(inventory, devices[0].name if devices else None),
+        memory_bytes=None if inventory.card.memory else min(sizes, default=None),
+        host_memory_bytes=int(host_kib[0]) << 10 if host_kib else None,
+        shared_folder=shared,
+    )
+    return Survey(
+        site,
+        driver=devices[0].driver if devices else None,
+        software=json.loads(versions.splitlines()[-1]) if versions else None,
+        has_rdma=container.has("/dev/infiniband"),
+    )
+
+
+def _slots(inventory: Inventory, desk: Desk) -> dict[str, int]:
+    known = {member["host"]: member["slots"] for member in desk.roster["members"]}
+    hosts = [node.name for node in inventory.nodes if not node.spare]
+    if absent := [host for host in hosts if host not in known]:
+        cause = "is in the inventory, but not yet in the cluster"
+        raise BadInput(Problem(cause, "Run `glmctl swarm up`.", fold_hosts(absent)))
+    return {host: known[host] for host in hosts}

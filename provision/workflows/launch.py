@@ -1,0 +1,106 @@
+"""`launch`, of one run or of a sweep."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any
+
+from provision.cluster import roster
+from provision.errors import BadInput
+from provision.jobs import BadLayout, Launch, check_launch, combinations, is_preset
+from provision.remote import Trust
+from provision.report import Report
+from provision.runs.desk import Desk
+from provision.runs.request import make_request
+from provision.runs.run import Run
+from provision.runs.survey import Survey, survey
+from provision.spec import Inventory
+from provision.workflows.report import report_of_run
+from provision.workflows.runs import Output, connected_desk, follow_run
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Launched:
+    run: Run
+    report: Report | None = None  # of a preset that succeeded
+
+
+@dataclass(frozen=True)
+class Trial:
+    settings: Mapping[str, str]
+    launched: Launched | None = None
+    refusal: str | None = None
+
+
+def launch(
+    inventory: Inventory, what: Launch, *, output: Output | None = None, trust: Trust | None = None
+) -> Launched:
+    """Submit a run. With `output`, follow it to its end; without, return at once."""
+    check_launch(inventory, what)
+    with connected_desk(inventory, trust) as desk:
+        run = desk.submit(make_request(inventory, what, desk, _survey(inventory, what, desk)))
+        return _see_through(desk, run, output, is_preset(inventory, what))
+
+
+def launch_request(
+    inventory: Inventory, what: Launch, *, trust: Trust | None = None
+) -> dict[str, Any]:
+    """The very request that `launch` would submit."""
+    check_launch(inventory, what)
+    with connected_desk(inventory, trust) as desk:
+        return make_request(inventory, what, desk, _survey(inventory, what, desk))
+
+
+def sweep(
+    inventory: Inventory,
+    what: Launch,
+    values: Mapping[str, str],
+    *,
+    output: Output | None = None,
+    dry_run: bool = False,
+    trust: Trust | None = None,
+) -> list[Trial]:
+    """A run for each combination of comma-separated `values`. All are queued at the start."""
+    chosen = combinations(values)
+    launches = [replace(what, settings={**what.settings, **pairs}) for pairs in chosen]
+    check_launch(inventory, launches[0])
+    with connected_desk(inventory, trust) as desk:
+        found = _survey(inventory, what, desk)
+        requests, refusals = {}, {}
+        for index, one in enumerate(launches):
+            try:
+                requests[index] = make_request(inventory, one, desk, found)
+            except BadLayout as error:
+                refusals[index] = error.problems[0]
+        if not requests:
+            raise BadInput(*dict.fromkeys(refusals.values()))
+        runs = {} if dry_run else {index: desk.submit(asked) for index, asked in requests.items()}
+        return [
+            Trial(
+                pairs,
+                _see_through(desk, runs[index], output, True) if index in runs else None,
+                refusals[index].cause if index in refusals else None,
+            )
+            for index, pairs in enumerate(chosen)
+        ]
+
+
+def _survey(inventory: Inventory, what: Launch, desk: Desk) -> Survey:
+    found = survey(inventory, desk, thorough=is_preset(inventory, what))
+    if not roster.matches(inventory, desk.roster):
+        log.warning("%s has changes that take effect with `glmctl swarm up`", inventory.where())
+    return found
+
+
+def _see_through(desk: Desk, run: Run, output: Output | None, with_report: bool) -> Launched:
+    if output is None:
+        return Launched(run)
+    log.info("%s: %s. Ctrl-C stops following it, not the run.", run.id, run.job)
+    run = follow_run(desk, run, output)
+    if with_report and run.state == "succeeded":
+        with suppress(BadInput):  # it logged no step
+            return Launched(run, report_of_run(desk, run))
+    return Launched(run)
