@@ -1,25 +1,104 @@
-"""Reads iteration lines."""
+"""Shows each block of a log to every format, and takes the steps from the richest."""
 
-import math
 import re
+from dataclasses import replace
 
-from provision.formats.logs.model import Step, TrainingLog
+from provision.formats.logs.deepspeed import DeepSpeed
+from provision.formats.logs.huggingface import UNNUMBERED_NOTE, HuggingFace
+from provision.formats.logs.megatron import Megatron
+from provision.formats.logs.model import TrainingLog
+from provision.formats.logs.settings import Settings
+from provision.formats.logs.text import Blocks
 
-_LINE = re.compile(rb"iteration +(\d+)/ *(\d+) \|.*?\(ms\): ([\d.]+) \|.*?lm loss:? (\S+) \|")
+# What programs print once as they start. The group is the step that they resume from.
+_BANNERS = [
+    re.compile(pattern)
+    for pattern in (
+        rb"using world size: ()",
+        rb"\*\*\* Running training \*\*\*()",
+        rb"DeepSpeed info: version=()",
+        rb"resumed from iteration (\d{1,15})\s",
+        rb"successfully loaded checkpoint from [^\n]{0,999} at iteration +(\d{1,15})\s",
+    )
+]
+_NAN_RETRY = b"Found NaN loss, skip backward"
+_WORTH_A_NOTE = {
+    "global_batch": "global batch",
+    "sequence_length": "sequence length",
+    "world_size": "world size",
+    "model_parallel": "model parallelism",
+}
 
 
 class LogReader:
+    """Feed it a log in pieces of any size, then call `finish` once."""
+
     def __init__(self) -> None:
-        self._data = bytearray()
+        self._blocks = Blocks()
+        self._settings = Settings()
+        self._megatron = Megatron(self._settings)
+        self._huggingface = HuggingFace(self._settings)
+        self._deepspeed = DeepSpeed()
+        self._formats = (self._megatron, self._huggingface, self._deepspeed)
+        self._nan_retries = 0
 
     def feed(self, data: bytes) -> None:
-        self._data += data
+        for block in self._blocks.feed(data):
+            self._read(block, last=False)
 
     def finish(self) -> TrainingLog:
-        rows = _LINE.findall(self._data)
-        span = int(rows[1][0]) - int(rows[0][0]) if len(rows) > 1 else 1
-        steps = [
-            Step(int(step), float(ms), float(loss) if math.isfinite(float(loss)) else None, span)
-            for step, _, ms, loss in rows
+        self._read(self._blocks.rest(), last=True)
+        engine = self._deepspeed.finish()
+        log = _richest(self._megatron.finish(), self._huggingface.finish(engine), engine)
+        # Under DeepSpeed, a script's own count misses the steps that the engine skips.
+        skips = [each.skipped_steps for each in (log, engine) if each.skipped_steps is not None]
+        stated = self._settings.get
+        # Megatron's descendants may split the model, and DeepSpeed then counts only the copies.
+        may_split = log.format not in ("huggingface", "deepspeed") or stated("model_parallel")
+        return replace(
+            log,
+            global_batch=stated("global_batch"),
+            sequence_length=stated("sequence_length"),
+            world_size=stated("world_size") or (None if may_split else stated("data_parallel")),
+            model_parallel=stated("model_parallel"),
+            total_steps=log.total_steps or stated("total_steps"),
+            layers=stated("layers"),
+            hidden=stated("hidden"),
+            vocabulary=stated("vocabulary"),
+            skipped_steps=max(skips, default=None),
+            notes=log.notes + self._notes(),
+        )
+
+    def _read(self, block: bytes, last: bool) -> None:
+        self._nan_retries += block.count(_NAN_RETRY)
+        banners = [found for pattern in _BANNERS for found in pattern.finditer(block)]
+        start = 0
+        for banner in sorted(banners, key=re.Match.start):
+            self._scan(block[start : banner.start()], last=False)
+            start = banner.start()
+            for each in self._formats:
+                each.begin(int(banner[1]) if banner[1] else None)
+        self._scan(block[start:], last)
+
+    def _scan(self, text: bytes, last: bool) -> None:
+        self._settings.scan(text)
+        for each in self._formats:
+            each.scan(text, last)
+
+    def _notes(self) -> list[str]:
+        notes = [
+            f"The {words} changes within the log; its last value is {self._settings.get(name)}."
+            for name, words in _WORTH_A_NOTE.items()
+            if name in self._settings.changed
         ]
-        return TrainingLog(steps, "glm", total_steps=int(rows[-1][1])) if rows else TrainingLog()
+        if self._nan_retries:
+            notes.append(f"Batches that GLM dropped for a NaN loss: {self._nan_retries}.")
+        return notes
+
+
+def _richest(megatron: TrainingLog, trainer: TrainingLog, engine: TrainingLog) -> TrainingLog:
+    if not megatron.steps and UNNUMBERED_NOTE in trainer.notes and len(engine.steps) > 1:
+        return replace(engine, notes=[*engine.notes, UNNUMBERED_NOTE])
+    logs = (megatron, trainer, engine)
+    nothing = TrainingLog(cut_off=any(log.cut_off for log in logs))
+    return next((log for log in logs if log.steps), nothing)

@@ -1,0 +1,112 @@
+"""DeepSpeed's own lines: a step with a timestamp, then the timer's samples per second."""
+
+import re
+from dataclasses import dataclass, replace
+from datetime import datetime
+
+from provision.formats.logs.model import TrainingLog
+from provision.formats.logs.text import NUMBER, finite, line_before, speaker
+from provision.formats.logs.timeline import Timeline
+
+STEP = re.compile(rb"\] step=(\d{1,15}), skipped=(\d{1,15}),")
+_CUT_STEP = re.compile(rb"\] step=\d*(?:,[ a-z=]*\d*)?\Z")
+_TIMER = re.compile(rb", (?:RunningAvg)?SamplesPerSec=(%s)[,\s]" % NUMBER)
+_TIMER_STEP = re.compile(rb"/global_step=(\d{1,15})\Z")
+_SCRIPT_LOSS = re.compile(rb"loss: ?(%s), global_step: ?(\d{1,15})\s" % NUMBER)
+_OVERFLOW = re.compile(rb"Rank 0 Skipping step")
+_STAMP = re.compile(rb"\[(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3})\]")
+_EPOCH = datetime(2000, 1, 1)
+
+RATE_NOTE = "Samples/s is DeepSpeed's running average, which leaves out the time between steps."
+
+
+@dataclass
+class _Entry:
+    """A step line, open to the lines that follow it."""
+
+    step: int
+    seconds: float | None
+    loss: bytes | None = None
+    rate: float | None = None
+
+
+class DeepSpeed:
+    def __init__(self) -> None:
+        self._timeline = Timeline()
+        self._entry: _Entry | None = None
+        self._skipped: int | None = None
+        self._has_step_lines = self._has_rates = self._cut_off = False
+
+    def begin(self, resumed_at: int | None) -> None:
+        self._close()
+        self._timeline.begin(resumed_at)
+
+    def scan(self, text: bytes, last: bool) -> None:
+        readers = {
+            STEP: self._read_step,
+            _TIMER: self._read_timer,
+            _OVERFLOW: self._read_overflow,
+            _SCRIPT_LOSS: self._read_loss,
+        }
+        if b", global_step:" not in text:  # "loss" is too common to try at every line
+            del readers[_SCRIPT_LOSS]
+        found = [each for pattern in readers for each in pattern.finditer(text)]
+        for each in sorted(found, key=re.Match.start):
+            readers[each.re](each, line_before(text, each.start()))
+        self._cut_off = last and bool(_CUT_STEP.search(text[-64:]))
+
+    def finish(self) -> TrainingLog:
+        self._close()
+        log = self._timeline.log()
+        return replace(
+            log,
+            format="deepspeed",
+            skipped_steps=self._skipped,
+            cut_off=self._cut_off,
+            notes=[*log.notes, RATE_NOTE] if self._has_rates else log.notes,
+        )
+
+    def _read_step(self, found: re.Match[bytes], before: bytes) -> None:
+        if not self._has_step_lines:
+            # The timer counts from 0 after a resume, so its numbers are a last resort.
+            self._has_step_lines, self._timeline, self._entry = True, Timeline(), None
+        self._skipped = int(found[2])  # since the first step, across resumes
+        self._open(int(found[1]), before)
+
+    def _read_timer(self, found: re.Match[bytes], before: bytes) -> None:
+        if not self._has_step_lines and (step := _TIMER_STEP.search(before)):
+            self._open(int(step[1]), before)
+        rate = finite(found[1])
+        if self._entry and self._entry.rate is None and rate and rate > 0:
+            self._entry.rate, self._has_rates = rate, True
+
+    def _read_overflow(self, found: re.Match[bytes], before: bytes) -> None:
+        self._skipped = (self._skipped or 0) + 1
+
+    def _read_loss(self, found: re.Match[bytes], before: bytes) -> None:
+        ends_a_word = before[-1:].isalpha() or before.endswith(b"_")  # eval_loss
+        if self._entry and self._entry.step == int(found[2]) and not ends_a_word:
+            self._entry.loss = found[1]
+
+    def _open(self, step: int, before: bytes) -> None:
+        if self._entry and self._entry.step == step:
+            return
+        self._close()
+        if self._timeline.admit(step, speaker(before)):
+            self._entry = _Entry(step, _seconds(before))
+
+    def _close(self) -> None:
+        entry, self._entry = self._entry, None
+        if entry:
+            loss = finite(entry.loss) if entry.loss else None
+            self._timeline.add_clocked(entry.seconds, loss, entry.rate)
+            if entry.loss and loss is None:
+                self._timeline.add_mishap(0, nan=True)
+
+
+def _seconds(before: bytes) -> float | None:
+    try:
+        stamp = _STAMP.findall(before)[-1]
+        return (datetime.fromisoformat(stamp.decode()) - _EPOCH).total_seconds()
+    except (IndexError, ValueError):
+        return None

@@ -1,0 +1,66 @@
+"""The settings that programs print before they train."""
+
+import re
+
+from provision.formats.logs.text import line_before
+
+_N = rb"(\d[\d,]{0,15}?)(?=,?\s)"
+
+# A literal to look for, what follows it, and the setting that the number gives.
+_SENTENCES = (
+    (b"using world size: ", _N, "world_size"),
+    (b"and model-parallel size: ", _N, "model_parallel"),
+    (b"tensor-model-parallel size: ", _N, "model_parallel"),
+    (b"dummy tokens (new size: ", rb"(\d{1,9})\)", "vocabulary"),
+    (b", global batch ", rb"(\d{1,9}),", "global_batch"),  # the built-in trainer
+    (b"Total train batch size ", rb"[^=\n]{0,80}= " + _N, "global_batch"),
+    (b"Total optimization steps = ", _N, "total_steps"),
+    (b"Num examples = ", _N, "examples"),
+)
+_PATTERNS = [(text, re.compile(re.escape(text) + rest), name) for text, rest, name in _SENTENCES]
+
+_DUMPED = re.compile(rb" \.\.\.+ (\d{1,15})\s")  # `  name ....... value`
+_ARGUMENTS = {
+    b"global_batch_size": "global_batch",
+    b"seq_length": "sequence_length",
+    b"world_size": "world_size",
+    b"model_parallel_size": "model_parallel",
+    b"tensor_model_parallel_size": "model_parallel",
+    b"train_iters": "total_steps",
+    b"num_layers": "layers",
+    b"hidden_size": "hidden",
+    b"padded_vocab_size": "vocabulary",
+    b"log_interval": "log_interval",
+}
+# DeepSpeed's "world size" leaves out model parallelism.
+_DEEPSPEED_CONFIG = {b"train_batch_size": "global_batch", b"world_size": "data_parallel"}
+_EVALUATING = re.compile(rb"\*\*\* Running (?:Evaluation|Prediction)[^\n]*\n+[^\n]*")
+
+
+class Settings:
+    """The latest statement of each setting holds."""
+
+    def __init__(self) -> None:
+        self._values: dict[str, int] = {}
+        self.changed: set[str] = set()
+
+    def get(self, name: str) -> int | None:
+        return self._values.get(name)
+
+    def state(self, name: str, value: int) -> None:
+        if value:
+            if self._values.get(name, value) != value:
+                self.changed.add(name)
+            self._values[name] = value
+
+    def scan(self, text: bytes) -> None:
+        for found in _DUMPED.finditer(text):
+            rest, _, key = line_before(text, found.start()).rpartition(b" ")
+            names = _DEEPSPEED_CONFIG if b"config.py" in rest else _ARGUMENTS
+            if key in names:
+                self.state(names[key], int(found[1]))
+        for literal, pattern, name in _PATTERNS:
+            if literal in text:
+                # An evaluation has its own "Num examples".
+                for number in pattern.findall(_EVALUATING.sub(b"", text)):
+                    self.state(name, int(number.replace(b",", b"")))

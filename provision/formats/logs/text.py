@@ -1,0 +1,60 @@
+"""Turns a stream of bytes into plain blocks of text that split no record."""
+
+import math
+import re
+from collections.abc import Iterator
+
+BLOCK = 1 << 20
+LONGEST_RECORD = 4096
+NUMBER = rb"[-+]?(?:\d{1,20}(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf))"
+
+_COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
+_HOLE = re.compile(rb"\0\0\0\0+")  # what a crash leaves in a file
+_OPENING = re.compile(rb"iteration +\d+ */|\{.loss|\[\d{4}-")
+# pdsh and srun, torchrun, mpirun; perhaps behind Docker's timestamp.
+_SPEAKER = re.compile(rb" *(?:\d{4}-\S+Z +)?([\w.-]{1,64}: |\[[\w,]{1,32}\](?:<std\w+>)?:)+")
+
+
+class Blocks:
+    """Where a block ends depends on the bytes alone, not on how they were fed."""
+
+    def __init__(self) -> None:
+        self._held = bytearray()
+
+    def feed(self, data: bytes) -> Iterator[bytes]:
+        for start in range(0, len(data), BLOCK):
+            self._held += data[start : start + BLOCK]
+            while len(self._held) >= BLOCK:
+                yield self._take(self._boundary())
+
+    def rest(self) -> bytes:
+        return self._take(len(self._held))
+
+    def _boundary(self) -> int:
+        near = BLOCK - 4 * LONGEST_RECORD
+        if end := max(self._held.rfind(byte, near, BLOCK) for byte in b"\n\r") + 1:
+            return end
+        openings = [found.start() for found in _OPENING.finditer(self._held, near, BLOCK)]
+        return openings[-1] if openings else BLOCK - 64  # room for half an opening
+
+    def _take(self, size: int) -> bytes:
+        text = bytes(self._held[:size])
+        del self._held[:size]
+        if b"\0" in text:  # all that is read is ASCII, so this also decodes UTF-16
+            text = _HOLE.sub(b"\n", text).replace(b"\0", b"")
+        return _COLOUR.sub(b"", text).replace(b"\r", b"\n")
+
+
+def speaker(prefix: bytes) -> bytes:
+    """The host or rank that a launcher names at the start of a line, if any."""
+    found = _SPEAKER.match(prefix)
+    return found[0].rpartition(b"Z ")[2] if found else b""
+
+
+def line_before(text: bytes, position: int) -> bytes:
+    return text[max(0, position - 256) : position].rpartition(b"\n")[2]
+
+
+def finite(number: bytes) -> float | None:
+    value = float(number)
+    return value if math.isfinite(value) else None

@@ -1,0 +1,100 @@
+"""Puts numbered lines in order, across ranks that repeat them and restarts that replace them."""
+
+from collections import Counter
+from itertools import islice
+
+from provision.formats.logs.model import TrainingLog
+from provision.formats.logs.packed import Packed
+from provision.formats.logs.steps import Steps
+
+MOST_NAN_STEPS = 100_000
+_MOST_SPEAKERS = 65_536
+
+
+class Timeline:
+    """For each line, ask `admit`; then give its figures to `add` or `add_clocked`."""
+
+    def __init__(self) -> None:
+        self._rows = Packed()
+        self._mishaps = Packed()  # (step, steps skipped, whether the loss was NaN)
+        self._intervals: list[int | None] = []  # of the attempts that are over
+        self._gaps: Counter[int] = Counter()
+        self._spoken: dict[bytes, int] = {}  # each rank's latest step in this attempt
+        self._beginning = True
+        self._resumed_at = 0
+        self._restarts = -1
+        self._first = self._last = self._reach = 0
+        self._clock: float | None = None
+
+    def begin(self, resumed_at: int | None = None) -> None:
+        """The program started: its next line opens an attempt, whatever its number."""
+        self._beginning = True
+        self._resumed_at = resumed_at or self._resumed_at
+
+    def admit(self, step: int, speaker: bytes = b"") -> bool:
+        """False for a line that another rank has printed already."""
+        new = True
+        if self._beginning or (step < self._last and self._fell_back(step, speaker)):
+            self._open_attempt(step)
+        elif step > self._last:
+            self._reach = gap = step - self._last
+            self._gaps[gap] += 1 if step % gap else 2  # programs log at multiples of the interval
+        else:
+            new = False
+        if len(self._spoken) < _MOST_SPEAKERS:
+            self._spoken[speaker] = step
+        if new:
+            self._last = step
+        return new
+
+    def add(self, ms: float | None, loss: float | None, rate: float | None = None) -> None:
+        """For a line that gives its own mean time."""
+        self._rows.append((self._last, ms, loss, self._reach, rate, self._restarts))
+
+    def add_clocked(
+        self, seconds: float | None, loss: float | None = None, rate: float | None = None
+    ) -> None:
+        """For a line that gives the time at which it was printed."""
+        before, self._clock = self._clock, seconds
+        if before is None or seconds is None or seconds <= before:
+            self.add(None, loss, rate)
+        else:
+            ms = round((seconds - before) * 1000) / self._reach
+            self._rows.append((self._last, ms, loss, self._reach, rate, None))
+
+    def add_mishap(self, skipped: int, nan: bool) -> None:
+        self._mishaps.append((self._last, skipped, nan))
+
+    def log(self, stated_interval: int | None = None) -> TrainingLog:
+        seen = [*self._intervals, self._interval()]
+        usual = stated_interval or next(filter(None, reversed(seen)), 1)
+        nans = list(islice((step for step, _, nan in self._mishaps if nan), MOST_NAN_STEPS))
+        crowded = f"Only the first {MOST_NAN_STEPS:,} steps with a NaN loss are listed."
+        return TrainingLog(
+            Steps(self._rows, [interval or usual for interval in seen]),
+            restarts=max(self._restarts, 0),
+            skipped_steps=sum(skipped for _, skipped, _ in self._mishaps) or None,
+            nan_steps=nans,
+            notes=[crowded] if len(nans) == MOST_NAN_STEPS else [],
+        )
+
+    def _fell_back(self, step: int, speaker: bytes) -> bool:
+        """A rank that only lags has not been this far, and began where the others did."""
+        if speaker in self._spoken:
+            return step < self._spoken[speaker]
+        return step != self._first
+
+    def _open_attempt(self, step: int) -> None:
+        if self._rows:
+            self._intervals.append(self._interval())
+        start = self._resumed_at if self._resumed_at < step else 0
+        self._rows.drop_from(start + 1 if start else step)
+        self._mishaps.drop_from(start + 1 if start else step)
+        self._reach = max(1, step - max(start, self._rows[-1][0] if self._rows else 0))
+        self._restarts += 1
+        self._first, self._clock, self._beginning, self._resumed_at = step, None, False, 0
+        self._gaps.clear()
+        self._spoken.clear()
+
+    def _interval(self) -> int | None:
+        return max(self._gaps, key=lambda gap: (self._gaps[gap], -gap), default=None)
