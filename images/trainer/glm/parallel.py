@@ -117,7 +117,7 @@ class Vocabulary(nn.Embedding):
         logits = logits - self.group.reduce(logits.detach().amax(-1), dist.ReduceOp.MAX)[:, None]
         rows, held = self._locate(targets)
         chosen = logits.gather(-1, rows[:, None])[:, 0].masked_fill(~held, 0)
-        total, chosen = self.group.fan_in(torch.stack([logits.exp().sum(-1), chosen]))
+        total, chosen = self.group.fan_in(torch.stack([logits.exp().sum(-1), chosen])).unbind()
         return (total.log() - chosen).masked_fill(targets == NO_TARGET, 0).sum()
 
     def _locate(self, tokens: Tensor) -> tuple[Tensor, Tensor]:
