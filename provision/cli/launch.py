@@ -9,7 +9,7 @@ from provision.cli.report import report_document, show_report, show_sweep
 from provision.cli.runs import show_end, to_stderr, to_stdout
 
 if TYPE_CHECKING:
-    from provision.report import Report
+    from provision.report.model import Report
     from provision.workflows.launch import Launched, Trial
 
 

@@ -10,7 +10,7 @@ from provision.cluster import roster
 from provision.errors import BadInput
 from provision.jobs import BadLayout, Launch, check_launch, combinations, is_preset
 from provision.remote import Trust
-from provision.report import Report
+from provision.report.model import Report
 from provision.runs.desk import Desk
 from provision.runs.request import make_request
 from provision.runs.run import Run

@@ -49,7 +49,7 @@ def glmctl(tmp_path: Path) -> Glmctl:
 )
 def test_which_inventory(glmctl: Glmctl, line: str, variable: str, chosen: str) -> None:
     jobs = json.loads(glmctl(f"{line} --json", GLMCTL_INVENTORY=variable).stdout)
-    assert [job["name"] for job in jobs] == ["smoke", chosen]
+    assert [job["name"] for job in jobs if not job["is_preset"]] == [chosen]
 
 
 def test_jobs_as_a_table(glmctl: Glmctl) -> None:
