@@ -22,7 +22,7 @@ def _window(report: Report) -> Iterator[str]:
     if timing.used is None:
         yield f"the log does not number its steps, so {timing.lines} of its lines are timed"
     else:
-        yield f"the log lacks the window of {report.window}, so {timing.used} are timed instead"
+        yield f"the log lacks the window of {report.window}, so the time is that of {timing.used}"
 
 
 def _meaning(report: Report) -> Iterator[str]:
@@ -48,4 +48,4 @@ def _log(report: Report) -> Iterator[str]:
         yield "; ".join(counts)
     if log.cut_off:
         yield "the last line is cut off, and is left out"
-    yield from log.notes
+    yield from (f"about the log: {note}" for note in log.notes)

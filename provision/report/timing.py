@@ -15,7 +15,9 @@ class Window(NamedTuple):
     last: int
 
     def __str__(self) -> str:
-        return f"steps {self.first} to {self.last}"
+        return (
+            f"step {self.last}" if self.first == self.last else f"steps {self.first} to {self.last}"
+        )
 
     def holds(self, line: Step) -> bool:
         """A line counts only if every step that it averages does."""
@@ -59,11 +61,18 @@ def time_steps(steps: Iterable[Step], window: Window) -> Timing | None:
     def timed() -> Iterator[Step]:
         return (line for line in steps if (line.ms if has_ms else line.samples_per_s))
 
-    reach = numbered_range(timed())
+    def up_to_the_end() -> Iterator[Step]:
+        """Steps are in order, so the rest of a long log need not be read."""
+        for line in timed():
+            yield line
+            if line.step is not None and line.step >= window.last:
+                return
+
+    reach = numbered_range(up_to_the_end())
     # The line for step 100 of a log that begins there averages steps 51 to 100.
     complete = reach is not None and reach.first <= window.first + 1 and window.last <= reach.last
     return (
-        _measure(filter(window.holds, timed()), has_ms, complete)
+        _measure(filter(window.holds, up_to_the_end()), has_ms, complete)
         or _measure(islice(timed(), 1, None), has_ms, complete=False)
         or _measure(timed(), has_ms, complete=False)
     )

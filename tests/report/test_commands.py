@@ -108,7 +108,7 @@ def test_bad_input_names_its_fix(glmctl, line, told):
 
 def test_a_short_log_says_which_steps_are_timed(glmctl):
     Path("short.log").write_text(glm_log([900, 100, 200], interval=10))
-    assert "so steps 11 to 30 are timed instead" in glmctl("report short.log").out
+    assert "so the time is that of steps 11 to 30" in glmctl("report short.log").out
 
 
 def test_csv_has_the_window_and_every_step(glmctl):
