@@ -46,7 +46,7 @@ class _Attempt:
     bar: int = 0
     engine: int = 0
     epoch: float = 0
-    exact: bool = False  # the bar is fresh, and shows the very step
+    exact: bool = False  # the bar is slow enough to be drawn at every step
     recent: dict[bytes, bytes] = field(default_factory=dict)  # who printed the latest dicts
     latest: bytes = b""
 
@@ -149,7 +149,6 @@ class HuggingFace:
         now.epoch = float(epoch[1]) if epoch else now.epoch
         high = now.bar if now.exact else self._bar_total or UNBOUNDED
         now.waiting.append((loss, max(now.bar, now.engine), high, *self._own_bounds(body, epoch)))
-        now.exact = False
 
     def _own_bounds(self, body: bytes, epoch: re.Match[bytes] | None) -> tuple[int, int]:
         if b"step" in body and (step := _OWN_STEP.search(body)):
