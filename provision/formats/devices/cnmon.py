@@ -50,15 +50,12 @@ def _blocks(lines: Sequence[str]) -> list[dict[str, str]]:
 
 
 def _described(block: dict[str, str]) -> Device:
-    def first(*keys: str) -> str:
-        return next((block[key] for key in keys if key in block), "")
-
     return Device(
-        name=found(r"^(MLU[\w -]*)$", first("Product Name")),
-        memory_mib=whole(r"^# MiB", first("Physical Memory Usage/Total")),
-        memory_used_mib=whole(r"^# MiB", first("Physical Memory Usage/Used")),
-        temperature_c=number(r"^# C", first("Temperature/Chip", "Temperature/Board")),
-        power_w=number(r"^# W", first("Power/Usage")),
-        utilization=number(r"^# %", first("Utilization/MLU Average")),
-        driver=found(r"^(v[\d.]+)$", first("Driver")),
+        name=found(r"^(MLU[\w -]*)$", block.get("Product Name", "")),
+        memory_mib=whole(r"^# MiB", block.get("Physical Memory Usage/Total", "")),
+        memory_used_mib=whole(r"^# MiB", block.get("Physical Memory Usage/Used", "")),
+        temperature_c=number(r"^# C", block.get("Temperature/Chip", "")),
+        power_w=number(r"^# W", block.get("Power/Usage", "")),
+        utilization=number(r"^# %", block.get("Utilization/MLU Average", "")),
+        driver=found(r"^(v[\d.]+)$", block.get("Driver", "")),
     )
