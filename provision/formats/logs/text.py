@@ -42,7 +42,11 @@ class Blocks:
         del self._held[:size]
         if b"\0" in text:  # all that is read is ASCII, so this also decodes UTF-16
             text = _HOLE.sub(b"\n", text).replace(b"\0", b"")
-        return _COLOUR.sub(b"", text).replace(b"\r", b"\n")
+        if b"\xa0" in text:  # a log pasted from a web page has no-break spaces
+            text = text.replace(b"\xc2\xa0", b" ")
+        if b"\x1b" in text:
+            text = _COLOUR.sub(b"", text)
+        return text.replace(b"\r", b"\n")
 
 
 def speaker(prefix: bytes) -> bytes:

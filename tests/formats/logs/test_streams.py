@@ -45,6 +45,11 @@ def test_colour_changes_nothing(text, cuts):
     assert read("\x1b[1;32m".join(pieces)) == read(text)
 
 
+@given(logs)
+def test_no_break_spaces_change_nothing(text):
+    assert read(text.replace(" ", "\xa0")) == read(text)
+
+
 @given(logs, st.binary())
 def test_junk_between_lines_changes_nothing(text, junk):
     assert read(text.encode().replace(b"\n", b"\n" + junk + b"\n")) == read(text)
