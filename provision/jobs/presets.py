@@ -64,7 +64,10 @@ PRESETS = {
     "tiny-acc": replace(
         _TINY,
         summary="a tiny GLM for about a minute, saving as it goes: the accuracy method",
-        steps=1000,
+        model=replace(_TINY.model, name="GLM-small", hidden=128),
+        steps=600,
+        adam={**_TINY.adam, "lr": 5e-4},
+        flags="--warmup 0.1",
         save_interval=100,
     ),
     "base-perf": Preset(
