@@ -6,6 +6,10 @@ YOURS = $(BIN)/glmctl -i "$(INVENTORY)"
 EXAMPLE_gpu := inventory/v100-2x8.yaml
 EXAMPLE_mlu := inventory/mlu370-2x8.yaml
 
+# measure GLMCTL,JOB,NAME: by the run's id, and replacing build/NAME.json only with a whole report.
+measure = run=$$($1 launch --detach $2) && $1 logs --exit-status $$run && $1 report $$run && \
+	$1 report $$run --json --html build/$3.html >build/$3.new && mv build/$3.new build/$3.json
+
 .PHONY: demo test lint lab lab-down lock setup-tool setup-demo setup-test
 .PHONY: reproduce-gpu reproduce-mlu reproduce-lab compare
 
@@ -35,20 +39,16 @@ reproduce-gpu reproduce-mlu: reproduce-%: setup-tool
 	@test -n "$(INVENTORY)" || { echo "Copy $(EXAMPLE_$*), put in your hosts, and pass it as INVENTORY="; exit 2; }
 	@mkdir -p build
 	$(YOURS) swarm up
-	$(YOURS) launch xxlarge-perf
-	$(YOURS) report --json --html build/$*-perf.html > build/$*-perf.json
-	$(YOURS) launch xxlarge-acc
-	$(YOURS) report --json --html build/$*-acc.html > build/$*-acc.json
+	$(call measure,$(YOURS),xxlarge-perf,$*-perf)
+	$(call measure,$(YOURS),xxlarge-acc,$*-acc)
 
 compare: setup-tool  ## After both of the above
 	$(BIN)/glmctl compare build/gpu-perf.json build/mlu-perf.json --labels GPU,MLU --html build/speed.html
 	$(BIN)/glmctl compare build/gpu-acc.json build/mlu-acc.json --labels GPU,MLU --html build/accuracy.html
 
 reproduce-lab: lab  ## The same method at lab size, with model parallelism 1 and 2
-	$(LAB) launch tiny-acc --set model_parallel=1
-	$(LAB) report --json > build/lab-mp1.json
-	$(LAB) launch tiny-acc --set model_parallel=2
-	$(LAB) report --json > build/lab-mp2.json
+	$(call measure,$(LAB),tiny-acc --set model_parallel=1,lab-mp1)
+	$(call measure,$(LAB),tiny-acc --set model_parallel=2,lab-mp2)
 	$(BIN)/glmctl compare build/lab-mp1.json build/lab-mp2.json \
 		--labels 'data parallel,model parallel' --html build/lab.html
 

@@ -26,6 +26,7 @@ Card = Annotated[str | None, typer.Option(metavar="NAME", help="The card, for it
 Cards = Annotated[str | None, typer.Option(metavar="N", help="Physical cards, on all hosts.")]
 Peak = Annotated[str | None, typer.Option(metavar="X", help="Of one card; else from --card.")]
 Batch = Annotated[str | None, typer.Option(metavar="N", help="The global batch; else from --job.")]
+Network = Annotated[str | None, typer.Option(metavar="TEXT", help="Such as `10 Gb Ethernet`.")]
 Changes = Annotated[
     list[str] | None, typer.Option("--set", metavar="KEY=VALUE", help="As given to `launch`.")
 ]
@@ -49,6 +50,7 @@ def report(
     window: Steps = None,
     peak_tflops: Peak = None,
     batch: Batch = None,
+    network: Network = None,
     as_json: Json = False,
     as_csv: Csv = False,
     as_markdown: Markdown = False,
@@ -59,7 +61,7 @@ def report(
     from provision.workflows.report import report
 
     form = _form(json=as_json, csv=as_csv, markdown=as_markdown)
-    given = _given(changes, job, card, cards, peak_tflops, batch, window)
+    given = _given(changes, job, card, cards, peak_tflops, batch, window, network)
     found = report(source, given, lambda: context.inventory, redact=redact, trust=context.trust)
     _show(found, form, html)
 
@@ -77,6 +79,7 @@ def compare(
     window: Steps = None,
     peak_tflops: Peak = None,
     batch: Batch = None,
+    network: Network = None,
     as_json: Json = False,
     as_csv: Csv = False,
     as_markdown: Markdown = False,
@@ -85,13 +88,15 @@ def compare(
 ) -> None:
     """Two runs, logs or saved reports side by side, with a verdict on their loss curves.
 
-    --job, --card, --cards, --peak-tflops, --batch and --window take one value for both sides, or
-    one for each, as in --card V100-PCIE,MLU370-X8.
+    --job, --card, --cards, --peak-tflops, --batch, --network and --window take one value for both
+    sides, or one for each, as in --card V100-PCIE,MLU370-X8.
     """
     from provision.workflows.report import compare
 
     form = _form(json=as_json, csv=as_csv, markdown=as_markdown)
-    first, second = zip(*map(_each, (job, card, cards, peak_tflops, batch, window)), strict=True)
+    first, second = zip(
+        *map(_each, (job, card, cards, peak_tflops, batch, window, network)), strict=True
+    )
     found = compare(
         (a, b),
         (_given(changes, *first), _given(changes, *second)),
@@ -153,6 +158,7 @@ def _given(
     peak_tflops: str | None,
     batch: str | None,
     window: str | None,
+    network: str | None,
 ) -> "Given":
     from provision.report.given import Given
     from provision.report.timing import parse_window
@@ -165,6 +171,7 @@ def _given(
         peak_tflops=_number("--peak-tflops", peak_tflops, float),
         batch=_number("--batch", batch, int),
         window=parse_window(window) if window else None,
+        network=network or None,
     )
 
 

@@ -14,8 +14,12 @@ class Edit:
     file: str  # in the work folder
     find: str
     replace: str  # always literal
-    is_pattern: bool = False
+    meaning: str | None = None  # in words, where `find` is a regular expression
     is_optional: bool = False  # versions of a vendor's script differ
+
+    @property
+    def target(self) -> str:
+        return self.meaning or f"`{self.find}`"
 
 
 def edited_files(edits: Sequence[Edit], files: Files, workdir: str, fix: str) -> dict[str, str]:
@@ -28,9 +32,9 @@ def edited_files(edits: Sequence[Edit], files: Files, workdir: str, fix: str) ->
             if files.has(path) is None:
                 continue
             raise BadInput(Problem("cannot be edited: there is no such file", fix, path))
-        pattern = edit.find if edit.is_pattern else re.escape(edit.find)
+        pattern = edit.find if edit.meaning else re.escape(edit.find)
         literal = edit.replace.replace("\\", "\\\\")
         texts[edit.file], count = re.subn(pattern, literal, text, flags=re.MULTILINE)
         if not count and not edit.is_optional:
-            raise BadInput(Problem(f"cannot be edited: it has no `{edit.find}`", fix, path))
+            raise BadInput(Problem(f"cannot be edited: it lacks {edit.target}", fix, path))
     return texts

@@ -25,7 +25,11 @@ class Devices:
 
 def offline_workload(job: str, chips: int, cards: int, settings: Mapping[str, str]) -> Workload:
     """The layout that `launch` would choose on that many cards."""
-    return lay_out(find_preset(job), Settings.read(settings), Devices(chips * cards, chips))
+    chosen = Settings.read(settings)
+    if chosen.cards:
+        fix = f"Give the number of cards that trained as --cards {chosen.cards}."
+        raise BadInput(Problem("`cards` is no setting of a report", fix, "--set"))
+    return lay_out(find_preset(job), chosen, Devices(chips * cards, chips))
 
 
 def lay_out(preset: Preset, settings: Settings, devices: Devices) -> Workload:

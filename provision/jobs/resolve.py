@@ -52,6 +52,10 @@ def check_launch(inventory: Inventory, launch: Launch) -> None:
         raise BadInput(Problem(cause, "Write first or all.", "--run-on"))
     if is_preset(inventory, launch):
         _settings(inventory, launch)
+        chosen = Settings.read(launch.settings).trainer
+        if PRESETS[launch.job or ""].is_lab_sized and chosen not in (None, "builtin"):
+            cause = f"{launch.job} runs only on the built-in trainer"
+            raise BadInput(Problem(cause, "Leave `trainer` out.", "--set"))
         if launch.run_on == "all":
             raise BadInput(Problem("a preset starts the other hosts itself", "Drop --run-on."))
     elif launch.settings:

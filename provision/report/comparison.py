@@ -1,5 +1,6 @@
 """Two reports side by side. A is the reference: ratios are B over A, and errors relative to A."""
 
+from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -56,6 +57,14 @@ class Comparison:
         error = self.loss.mean_relative_error
         return None if error is None else error < TOLERANCE
 
+    @cached_property
+    def last_steps(self) -> list[int | None]:
+        return [deque(report.steps, maxlen=1)[0].step for report in (self.a, self.b)]
+
+    @property
+    def end_together(self) -> bool:
+        return self.last_steps[0] == self.last_steps[1]
+
     @property
     def warnings(self) -> list[str]:
         a, b = _conditions(self.a), _conditions(self.b)
@@ -64,6 +73,12 @@ class Comparison:
             for name, effect in _EFFECTS.items()
             if a[name] and b[name] and a[name] != b[name]
         ]
+        if not self.end_together:
+            a_last, b_last = self.last_steps
+            told.append(
+                f"One side ends at step {a_last} and the other at {b_last}. The verdict covers "
+                "only the steps that both logged, and the final losses do not compare."
+            )
         if self.speedup and not (self.a.figures.samples_per_s and self.b.figures.samples_per_s):
             told.append(
                 "The speed-up compares step times, and holds for throughput only if the global "

@@ -21,6 +21,7 @@ class Given:
     peak_tflops: float | None = None
     batch: int | None = None  # global
     window: Window | None = None
+    network: str | None = None
 
     def check(self) -> None:
         """Refuses what is wrong for any log, before a long one is read."""
@@ -57,7 +58,12 @@ def _hardware(known: Hardware, given: Given) -> Hardware:
         fix += "add its peak with --peak-tflops."
         raise BadInput(Problem(f"there is no card `{given.card}`", fix, "--card"))
     peak = given.peak_tflops or known.peak_tflops
-    return replace(known, cards=given.cards or known.cards, peak_tflops=peak)
+    return replace(
+        known,
+        cards=given.cards or known.cards,
+        peak_tflops=peak,
+        network=given.network or known.network,
+    )
 
 
 def _settings(report: Report, hardware: Hardware, given: Given) -> Settings:

@@ -71,13 +71,18 @@ def _of_comparison(comparison: Comparison) -> Sheet:
 
     def figure_row(key: str) -> Row:
         values = [vars(r.figures).get(key, r.final_loss) for r in (comparison.b, comparison.a)]
-        return row(FIGURES[key], lambda report: figure(report, key), _times(ratio(*values)))
+        compares = key != "final_loss" or comparison.end_together
+        last = _times(ratio(*values) if compares else None)
+        return row(FIGURES[key], lambda report: figure(report, key), last)
 
     rows = [figure_row(key) for key in FIGURES]
     rows[1:1] = [row("spread", _deviation), row("timed", _timed)]
     model = f"{comparison.a.settings.model} on "
     first = first.removeprefix(model) if first != second and second.startswith(model) else first
     both = " against ".join(dict.fromkeys((second, first)))
+    notes = _merged({label: _gaps(side) + notes_on(side) for label, side in sides.items()})
+    if not all(side.hardware.network for side in sides.values()):
+        notes = [*notes, "The networks are not both known, and may differ; --network gives them."]
     return Sheet(
         title=f"{b} against {a}",
         subtitle=both if first and second else "",
@@ -85,7 +90,7 @@ def _of_comparison(comparison: Comparison) -> Sheet:
         highlights=[(title, value) for title, value in highlights.items() if value != "-"],
         results=Table("Results", ("figure", a, b, "ratio"), rows),
         facts=_facts(sides),
-        notes=_merged({label: _gaps(side) + notes_on(side) for label, side in sides.items()}),
+        notes=notes,
         verdict=_verdict(comparison),
         warnings=[printable(warning) for warning in comparison.warnings],
     )

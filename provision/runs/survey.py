@@ -55,7 +55,7 @@ class Survey:
     def hardware(self, inventory: Inventory, job: Job) -> dict[str, Any]:
         card, slots = self.site.card, list(self.site.slots.values())
         ranks = job.workload.ranks if job.workload else sum(slots)
-        transport = {True: ", RDMA", False: ", TCP", None: ""}[self.has_rdma]
+        transport = {True: ", with RDMA devices", False: ", TCP", None: ""}[self.has_rdma]
         return {
             "accelerator": inventory.accelerator,
             "card": (card.name if card else inventory.card.name) or None,

@@ -1,10 +1,13 @@
 """`render`: the launch files, offline."""
 
+import logging
 from pathlib import Path
 
 from provision.errors import BadInput, Problem
 from provision.jobs import Launch, files_for, launch_files_for, offline_site, resolve_job
 from provision.spec import Inventory
+
+log = logging.getLogger(__name__)
 
 
 def render(inventory: Inventory, out: Path, what: Launch | None = None) -> list[Path]:
@@ -12,7 +15,11 @@ def render(inventory: Inventory, out: Path, what: Launch | None = None) -> list[
     if what is None:
         files = launch_files_for(inventory, site.slots)
     else:
-        files = files_for(inventory, resolve_job(inventory, what, site), site)
+        job, source = resolve_job(inventory, what, site), inventory.image.source
+        if job.trainer and source and not source.is_dir():
+            note = "%s is not here, so this is for trainer=%s; `launch` looks in the image"
+            log.warning(note, source, job.trainer)
+        files = files_for(inventory, job, site)
     try:
         for name, text in files.items():
             (out / name).parent.mkdir(parents=True, exist_ok=True)

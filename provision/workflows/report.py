@@ -82,6 +82,9 @@ def write_page(subject: Report | Comparison, path: Path) -> None:
 
     text = page(sheet_of(subject))
     try:
+        if path.is_file() and path.stat().st_size and path.suffix.lower() not in (".html", ".htm"):
+            cause = "exists and is no page, so it is not overwritten"
+            raise BadInput(Problem(cause, "Give --html a name that ends in .html.", str(path)))
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, encoding="utf-8")
     except OSError as error:

@@ -43,7 +43,7 @@ def swarm_up(
         _warn_of_leftovers(facts, unreachable=gone)
         if not dry_run:
             apply(plan, fleet)
-            verify_mesh(want, fleet)
+            plan |= verify_mesh(want, fleet)
             await_supervisor(want, facts, fleet)
         return Changes.of(plan, dry_run)
 

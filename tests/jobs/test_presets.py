@@ -103,7 +103,8 @@ def test_base_on_one_card_uses_both_its_chips():
         "accelerator: mlu\ncard: MLU370-X8\nnodes: [{host: m, slots: 16}]", "base-perf", cards="1"
     )
     assert found.workload.data_parallel == 2
-    assert "--num_nodes 1 --num_gpus 2" in found.command
+    assert "head -n 1 " in found.command
+    assert "s/ .*/:0,1/" in found.command
 
 
 @pytest.mark.parametrize(
@@ -136,6 +137,7 @@ def test_base_on_one_card_uses_both_its_chips():
             {},
             "needs the data set\n  Give its path in the container with --set data=",
         ),
+        ("tiny-perf", {"trainer": "vendor"}, "only on the built-in trainer"),
         ("xxlarge-pref", {}, "Did you mean `xxlarge-perf`?"),
     ],
 )
@@ -193,7 +195,7 @@ def test_an_edit_is_literal(find, replace, tmp_path_factory):
 
 
 @pytest.mark.parametrize(
-    ("file", "told"), [("pretrain_glm.py", "it has no `absent`"), ("x.sh", "no such file")]
+    ("file", "told"), [("pretrain_glm.py", "it lacks `absent`"), ("x.sh", "no such file")]
 )
 def test_an_edit_that_cannot_be_made_is_refused_with_its_line(file, told):
     own = f"jobs:\n  mine: {{command: x, edits: [{{file: {file}, find: absent, replace: ''}}]}}"

@@ -7,17 +7,19 @@ import time
 
 from data_utils import corpora, datasets
 
-parser = argparse.ArgumentParser()
+parser = argparse.ArgumentParser(allow_abbrev=False)
 for name in ("model-parallel-size", "train-iters", "log-interval", "loader-scatter"):
     parser.add_argument(f"--{name}", type=int)
 for name in ("save", "load", "experiment-name", "deepspeed_config"):
     parser.add_argument(f"--{name}")
 parser.add_argument("--checkpoint-activations", action="store_true")
+parser.add_argument("--train-data", nargs="+")
 args, _ = parser.parse_known_args()
 rank, world = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 
 assert os.environ["MASTER_ADDR"] != "set_master_addr"
 assert (world // args.model_parallel_size) % (args.loader_scatter or 1) == 0
+assert args.train_data == ["pile"]
 assert os.listdir(corpora.PATH) and os.path.isfile(datasets.LANGUAGE_MODEL)
 
 cache = os.path.splitext(corpora.PATH)[0] + ".lazy"

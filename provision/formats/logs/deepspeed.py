@@ -17,7 +17,7 @@ _OVERFLOW = re.compile(rb"Rank 0 Skipping step")
 _STAMP = re.compile(rb"\[(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3})\]")
 _EPOCH = datetime(2000, 1, 1)
 
-RATE_NOTE = "Samples/s is DeepSpeed's running average, which leaves out the time between steps."
+RATE_NOTE = "DeepSpeed's own samples/s is a running average, without the time between steps."
 
 
 @dataclass

@@ -24,6 +24,11 @@ def job_for(training: Training) -> Job:
         raise BadInput(Problem(cause, "Bring your checkout in as `image.source`, or as a mount."))
     if training.workload.precision == "bf16":
         raise BadInput(Problem("THUDM/GLM has no bf16", "Use fp16 or fp32.", "--set"))
+    backend = ACCELERATORS[training.inventory.accelerator].backend
+    arguments = training.site.files.read(f"{training.job.workdir}/arguments.py")
+    if arguments and backend not in arguments:
+        cause = f"this GLM checkout has no {backend} backend, so it cannot run on these cards"
+        raise BadInput(Problem(cause, "Use the vendor's port of it, or --set trainer=builtin."))
     data = glm_data(training)
     # Upstream has its paths as constants; ports read the two variables.
     env = {"PILE_DATASET_PATH": data.path}
@@ -36,7 +41,7 @@ def job_for(training: Training) -> Job:
         f"{PROGRAM} --experiment-name {training.job.name} --train-data pile --split 949,50,1",
         *training.flags,
         preset.upstream_flags,
-        f"--distributed-backend {ACCELERATORS[training.inventory.accelerator].backend}",
+        f"--distributed-backend {backend}",
         "--resume-dataloader --eval-interval 1000000 --eval-iters 1",
         saving_flags(training) if preset.save_interval else "",
     )
@@ -63,4 +68,4 @@ def _constant(training: Training, file: str, old: str, new: str, variable: str) 
         cause = f"has neither the path {old} nor {variable}, so glmctl cannot set its data"
         fix = "Restore that constant, or launch the checkout as a job of your own."
         raise BadInput(Problem(cause, fix, file))
-    return Edit(file, f"""["']{old}["']""", repr(new), is_pattern=True, is_optional=True)
+    return Edit(file, f"""(?<=["']){old}(?=["'])""", new, f"the path {old}", is_optional=True)

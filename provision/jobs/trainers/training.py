@@ -43,7 +43,10 @@ class Training:
             '--master_addr "$MASTER_ADDR" --master_port "$MASTER_PORT"'
         )
         if self.ranks != list(self.site.slots.values()):
-            line += f" --num_nodes {len(self.ranks)} --num_gpus {self.ranks[0]}"
+            # Not --num_gpus, which Cambricon's DeepSpeed calls --num_devs.
+            hosts = f'head -n {len(self.ranks)} "$GLMCTL_FILES/hostfile.txt"'
+            slots = ",".join(map(str, range(self.ranks[0])))
+            line += f""" --include "$({hosts} | sed 's/ .*/:{slots}/' | paste -sd@)\""""
         return line
 
     @property

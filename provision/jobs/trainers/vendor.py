@@ -42,12 +42,25 @@ def job_for(training: Training) -> Job:
         "MP_SIZE": workload.model_parallel,
     }
     edits = [
-        Edit(script, rf"(?:^|(?<=^export )){name}=[^\r\n]*", f"{name}={value}", True, True)
+        Edit(
+            script,
+            rf"(?:^|(?<=^export )){name}=[^\r\n]*",
+            f"{name}={value}",
+            f"any {name}=...",
+            True,
+        )
         for name, value in assignments.items()
     ]
     # Whichever configuration the script has read, the preset's values come after it.
     overrides = 'source "$GLMCTL_FILES/overrides.sh"\n'
-    edits.append(Edit(script, r"^(?=[^#\n]*\bdeepspeed\s+[-\\$])", overrides, is_pattern=True))
+    edits.append(
+        Edit(
+            script,
+            r"^(?=[^#\n]*\bdeepspeed\s+[-\\$])",
+            overrides,
+            "the start of the line that calls deepspeed",
+        )
+    )
     text = render_template("overrides.sh.j2", training=training, saving=saving_flags(training))
     return replace(
         training.job,
