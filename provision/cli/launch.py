@@ -1,4 +1,5 @@
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -43,6 +44,16 @@ def launch(
     stop_at_step: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="End it once its log shows this step.")
     ] = None,
+    code: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Send this folder, and start in it.")
+    ] = None,
+    secret: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Pass this variable on, unrecorded.")
+    ] = None,
+    nodes: Annotated[
+        int | None, typer.Option(metavar="K", help="How many hosts; else all.")
+    ] = None,
+    priority: Annotated[int, typer.Option(metavar="P", help="The highest waits least.")] = 0,
     detach: Annotated[bool, typer.Option("--detach", "-d", help="Do not follow it.")] = False,
     dry_run: DryRun = False,
     as_json: Json = False,
@@ -61,6 +72,10 @@ def launch(
         env=pairs("--env", env),
         settings=pairs("--set", settings),
         stop_at_step=stop_at_step,
+        code=code,
+        secrets=secret or (),
+        nodes=nodes,
+        priority=priority,
     )
     inventory, trust = context.inventory, context.trust
     output = None if detach else to_stderr if as_json or sweep else to_stdout
@@ -83,8 +98,9 @@ def _show_request(request: dict[str, Any], as_json: bool) -> None:
     if as_json:
         show_json(request)
     else:
-        print(f"hosts: {fold_hosts(member['host'] for member in request['members'])}")
-        for key in ("run_on", "workdir", "trainer", "stop_at_step", "command"):
+        hosts = fold_hosts(member["host"] for member in request["members"])
+        print(f"hosts: {request['nodes']} of {hosts}")
+        for key in ("run_on", "workdir", "trainer", "stop_at_step", "code", "secrets", "command"):
             if request[key]:
                 print(f"{key}: {request[key]}")
         for name in request["edited"]:

@@ -1,3 +1,4 @@
+import shlex
 import sys
 from typing import TYPE_CHECKING, Annotated
 
@@ -26,7 +27,15 @@ def runs(context: Context, as_json: Json = False) -> None:
     show_table(
         ("run", "job", "user", "hosts", "submitted", "state", "why"),
         (
-            (r.id, r.job, r.user, fold_hosts(r.hosts) or None, r.submitted, r.state, r.reason or "")
+            (
+                r.id,
+                r.job,
+                r.launcher,
+                fold_hosts(r.hosts) or None,
+                r.submitted,
+                r.state,
+                r.reason or "",
+            )
             for r in found
         ),
     )
@@ -55,12 +64,20 @@ def logs(
 
 @with_context
 def stop(
-    context: Context, run: RunId = None, dry_run: DryRun = False, as_json: Json = False
+    context: Context,
+    run: RunId = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Even if it is another's run.")] = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
 ) -> None:
     """End a run and all its ranks."""
     from provision.workflows.runs import stop
 
-    found = stop(context.inventory, run, dry_run=dry_run, trust=context.trust)
+    def confirm(found: "Run | None") -> bool:
+        whose = f"was launched by {found.launcher}" if found else "may be another's"
+        return yes or (sys.stdin.isatty() and typer.confirm(f"{run} {whose}. Stop it?", err=True))
+
+    found = stop(context.inventory, run, dry_run=dry_run, confirm=confirm, trust=context.trust)
     if as_json:
         show_json(found)
     elif not found.is_over:
@@ -84,6 +101,11 @@ def show_end(context: Context, run: "Run", exit_status: bool) -> None:
         tell(f"{run.id} was stopped by {run.stopped_by}.")
     elif run.state == "succeeded":
         tell(f"{run.id} succeeded. Its record is in {run.folder}.")
+    if run.results:
+        tell(f"Its results are in {', '.join(run.results)}.")
+        source = f"{run.hosts[0]}:" if context.inventory.storage else ":"
+        show_next(context.command(f"cp {shlex.quote(source + run.results[-1])} ."))
+    elif run.state == "succeeded":
         show_next(context.command("runs"))
     if exit_status and run.state in ("failed", "stopped"):
         raise typer.Exit(1)

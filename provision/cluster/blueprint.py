@@ -10,6 +10,7 @@ from itertools import islice
 
 from provision.accelerators import ACCELERATORS, Accelerator, Grant, Hardware
 from provision.cluster import names
+from provision.cluster.accounts import Account
 from provision.cluster.facts import Facts, HostFacts
 from provision.cluster.names import Names
 from provision.image.supply import Origin, Supply
@@ -54,6 +55,7 @@ class Blueprint:
     origin: Origin
     keys: Mapping[str, bytes] = field(repr=False)
     records_host: str | None  # None where `storage` holds the records
+    custodian: Account = None  # who writes them there
 
     @property
     def image(self) -> str:

@@ -8,6 +8,7 @@ import zipfile
 from typing import Any
 
 from provision.assets import NODE_SOURCE
+from provision.cluster.accounts import Account
 from provision.cluster.names import NODE
 from provision.errors import GlmctlError, Problem
 from provision.remote import Host, Result, docker_command, engine_problem
@@ -32,8 +33,12 @@ def program_files() -> dict[str, bytes]:
     return {"node.pyz": packed.getvalue(), "node.sh": (NODE_SOURCE / "node.sh").read_bytes()}
 
 
-def node_command(container: str, *words: str, terminal: str | None = None) -> str:
+def node_command(
+    container: str, *words: str, terminal: str | None = None, account: Account = None
+) -> str:
     options = ["-it", "-e", f"TERM={terminal}"] if terminal else ["-i"]
+    if account:
+        options += ["-e", f"GLMCTL_ACCOUNT={json.dumps(account)}"]
     return docker_command(["exec", *options, container, *NODE, *words])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from provision.jobs.edits import Edit
 from provision.jobs.workload import Workload
@@ -17,6 +18,10 @@ class Launch:
     env: Mapping[str, str] = field(default_factory=dict)
     settings: Mapping[str, str] = field(default_factory=dict)  # of a preset
     stop_at_step: int | None = None
+    code: Path | None = None  # a folder to send
+    secrets: Sequence[str] = ()  # names of variables in this process's environment
+    nodes: int | None = None  # how many hosts; else all but the spares
+    priority: int = 0
 
 
 @dataclass(frozen=True)
@@ -28,6 +33,7 @@ class Job:
     run_on: str = "first"
     env: Mapping[str, str] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)  # found under $GLMCTL_FILES
+    outputs: Sequence[str] = ()
     hostfile: str | None = None  # another place for it
     edits: Sequence[Edit] = ()
     edited: Mapping[str, str] = field(default_factory=dict)  # the text that they give

@@ -9,7 +9,7 @@ from provision.jobs.edits import Edit, edited_files
 from provision.jobs.job import Job, Launch
 from provision.jobs.presets import PRESETS, unknown_job
 from provision.jobs.settings import Settings
-from provision.jobs.site import Site
+from provision.jobs.site import SentCode, Site
 from provision.jobs.trainers import preset_job
 from provision.spec import Inventory, check_env_name
 
@@ -58,14 +58,25 @@ def check_launch(inventory: Inventory, launch: Launch) -> None:
             raise BadInput(Problem(cause, "Leave `trainer` out.", "--set"))
         if launch.run_on == "all":
             raise BadInput(Problem("a preset starts the other hosts itself", "Drop --run-on."))
+        if launch.code:
+            fix = "Bring a checkout in as `image.source` or a mount, or launch it as your own job."
+            raise BadInput(Problem("a preset takes no code", fix, "--code"))
     elif launch.settings:
         fix = "Pass your own job's arguments after `--`, or use --env."
         raise BadInput(Problem("only presets have settings", fix, "--set"))
-    for name in launch.env:
-        try:
-            check_env_name(name)
-        except ValueError as error:
-            raise BadInput(Problem(str(error), "Choose another name.", "--env")) from error
+    hosts = sum(not node.spare for node in inventory.nodes)
+    if not 1 <= (hosts if launch.nodes is None else launch.nodes) <= hosts:
+        cause = f"cannot have {launch.nodes} hosts: the cluster has {hosts}, not counting spares"
+        raise BadInput(Problem(cause, f"Ask for 1 to {hosts}.", "--nodes"))
+    if any("=" in name for name in launch.secrets):  # and its value is not repeated here
+        fix = "Export the variable, and give only its name."
+        raise BadInput(Problem("a secret must not be on a command line", fix, "--secret"))
+    for option, names in (("--env", launch.env), ("--secret", launch.secrets)):
+        for name in names:
+            try:
+                check_env_name(name)
+            except ValueError as error:
+                raise BadInput(Problem(str(error), "Choose another name.", option)) from error
 
 
 def resolve_job(inventory: Inventory, launch: Launch, site: Site) -> Job:
@@ -79,6 +90,7 @@ def resolve_job(inventory: Inventory, launch: Launch, site: Site) -> Job:
     else:
         job = _own_job(inventory, launch.job)
         fix = f"Correct `edits` ({inventory.where('jobs', launch.job, 'edits')})."
+    files = SentCode(site.code, job.workdir) if site.code else site.files
     return replace(
         job,
         command=f"{job.command.rstrip()} {shlex.join(launch.words)}".strip(),
@@ -86,7 +98,7 @@ def resolve_job(inventory: Inventory, launch: Launch, site: Site) -> Job:
         activate=job.activate and posixpath.join(job.workdir, job.activate),
         run_on=launch.run_on or job.run_on,
         env={**job.env, **launch.env},
-        edited=edited_files(job.edits, site.files, job.workdir, fix),
+        edited=edited_files(job.edits, files, job.workdir, fix),
         stop_at_step=launch.stop_at_step or job.stop_at_step,
     )
 
@@ -111,6 +123,7 @@ def _own_job(inventory: Inventory, name: str) -> Job:
         activate=spec.activate or inventory.container.activate,
         run_on=spec.run_on,
         env=spec.env,
+        outputs=spec.outputs,
         hostfile=spec.hostfile,
         edits=[Edit(edit.file, edit.find, edit.replace) for edit in spec.edits],
     )

@@ -1,5 +1,6 @@
 """What is known of the place where a job will run: seen in a container, or guessed at offline."""
 
+import posixpath
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -19,6 +20,27 @@ class Files(Protocol):
     def read(self, path: str) -> str | None: ...
 
 
+class Code(Protocol):
+    """The files that a launch sends, by relative path."""
+
+    def read(self, path: str) -> bytes | None: ...
+
+
+@dataclass(frozen=True)
+class SentCode:
+    """For a job with code, that is its work folder."""
+
+    code: Code
+    workdir: str
+
+    def has(self, path: str) -> bool:
+        return self.read(path) is not None
+
+    def read(self, path: str) -> str | None:
+        data = self.code.read(posixpath.relpath(path, self.workdir))
+        return None if data is None else data.decode(errors="surrogateescape")
+
+
 @dataclass(frozen=True)
 class Site:
     slots: Mapping[str, int]  # of the hosts that the job will hold, in order
@@ -27,6 +49,7 @@ class Site:
     memory_bytes: int | None = None  # of one device, as its tool reports
     host_memory_bytes: int | None = None
     shared_folder: str | None = None  # that all those hosts see
+    code: Code | None = None
 
 
 @dataclass(frozen=True)

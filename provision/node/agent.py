@@ -7,13 +7,12 @@ changes nothing, so either side may die and come back.
 import os
 import re
 import select
-import shutil
 import socket
 import time
-from typing import Dict, Optional, Set
+from typing import Optional, Set
 
-from . import launch_files, processes, work_copy
-from .environment import cluster_interface, environment, missing_paths, own_values, shell_argv
+from . import processes, secrets, stage
+from .environment import cluster_interface, own_values
 from .files import (
     HOST,
     RUNTIME,
@@ -24,11 +23,10 @@ from .files import (
     read_from,
     read_json,
     send,
-    write,
     write_json,
 )
 from .keeper import Kept
-from .share import MARK, Share, is_kept, shares
+from .share import Share, is_kept
 
 EPOCH = STATE + "/epoch.json"
 TICK_SECONDS = 0.05
@@ -77,6 +75,7 @@ class Agent:
         self.settling = False
         self.last_launcher = 0.0
         self.ended = False
+        self.has_ranks, self.looks, self.next_look = False, 0, 0.0
 
     def obey(self, message: Json) -> bool:
         """False for a supervisor that another has replaced."""
@@ -89,7 +88,7 @@ class Agent:
             if phase == "end":
                 self._end()
             elif phase == "prepare":
-                self._prepare(message["order"])
+                stage.prepare(self.share, message["order"])
             elif not self.share.is_live():
                 raise OSError(self.share.ending().get("why", "its container was replaced"))
             elif phase == "start":
@@ -110,50 +109,35 @@ class Agent:
             return
         settled = self.settling and self._has_settled()
         self._send_output(everything=settled)
+        self._send_usage()
         self._send_exits()
         if settled:
             self.settling = False
             send({"event": "reached", "phase": "settle"})
 
-    def _prepare(self, order: Json) -> None:
-        for other in shares():  # one run to a host: anything else here is left over
-            if other.key != self.share.key:
-                other.end("another run took its host")
-                shutil.rmtree(other.folder)
-        for missing in missing_paths(dict(order, workdir=order["original"])):
-            raise OSError(missing)
-        if order["edited"]:
-            own = filter(None, [order["hostfile"]])
-            work_copy.make(order["original"], order["workdir"], order["edited"], own)
-        order["env"].update({MARK: self.share.key, "GLMCTL_FILES": self.share.files})
-        os.makedirs(order["env"]["GLMCTL_SAVE_DIR"], exist_ok=True)
-        for name, content in order["files"].items():
-            write(os.path.join(self.share.files, name), content)
-        write_json(self.share.order_path, order)
-        launch_files.put(order)
-
     def _start(self) -> None:
-        order = self.share.order()
-        if order["command"] is None or self._job(self.share.commands()):
+        line = self.share.order()["command"]
+        if line is None or any(c["role"] == "job" for c in self.share.commands().values()):
             return
-        argv, env = shell_argv(order["command"], order), environment(self.host, order["env"])
-        record = {"role": "job", "command": order["command"]}
-        if not Kept(self.share, record, argv, env, order["workdir"]).is_recorded:
+        if not Kept(self.share, "job", line).is_recorded:
             raise OSError("the command could not be recorded in {}".format(STATE))
-
-    @staticmethod
-    def _job(commands: Dict[str, Json]) -> bool:
-        return any(command["role"] == "job" for command in commands.values())
 
     def _end(self) -> None:
         self.ended = True
-        was_live = self.share.is_live()
-        stuck = self.share.end("it was ended")
-        self._send_output(everything=True)
-        if was_live:
-            launch_files.put(read_json(HOST))
-        if stuck:
-            raise OSError("processes {} outlived SIGKILL".format(sorted(stuck)))
+        try:
+            send({"event": "results", "folders": stage.finish(self.share, "it was ended")})
+        finally:
+            self._send_output(everything=True)
+
+    def _send_usage(self) -> None:
+        """Tell, once each, that the run has reached this host and that it has ranks here."""
+        if self.has_ranks or time.monotonic() < self.next_look or not self.share.commands():
+            return
+        ranks = self.share.first_rank()
+        if ranks or not self.looks:
+            send(dict(ranks, event="used"))
+        self.has_ranks, self.looks = bool(ranks), self.looks + 1
+        self.next_look = time.monotonic() + min(5, 0.1 + 0.02 * self.looks)
 
     def _has_settled(self) -> bool:
         """Whether all that the job left in the background is done, or is not training."""
@@ -171,7 +155,8 @@ class Agent:
         if left:
             with open(self.share.output, "ab") as output:
                 note = "glmctl: ending what the job left running: {}\n".format("; ".join(left))
-                output.write(encode(note))
+                hidden = secrets.kept(self.share.key) if self.share.order()["secrets"] else {}
+                output.write(secrets.Masker(hidden.values()).masked(encode(note)))
         return True
 
     def _send_output(self, everything: bool) -> None:

@@ -11,8 +11,9 @@ import threading
 import time
 from typing import Dict, List, Optional, Set, Tuple
 
-from . import orders, verdict
+from . import orders, secrets, verdict
 from .files import Json, encode, write
+from .idle_hosts import Usage
 from .link import Link
 from .records import Record, now
 
@@ -39,6 +40,7 @@ class Conductor(threading.Thread):
         self.lost: Set[str] = set()
         self.failed_at: Optional[float] = None
         self.newer_epoch = 0
+        self.usage, self.port = Usage(hosts, self.request["run_on"]), roster["ssh_port"]
 
     def _new_attempt(self, roster: Json) -> Json:
         save_dir = os.path.join(self.record.attempt_folder, "checkpoints")
@@ -56,6 +58,7 @@ class Conductor(threading.Thread):
             "offsets": dict.fromkeys(self.hosts, 0),
             "log_bytes": 0,
             "failures": [],
+            "results": [],
             "stopped_by": None,
         }
 
@@ -74,6 +77,8 @@ class Conductor(threading.Thread):
                 self._fail_to_record(error)
         for link in self.links.values():
             link.close()
+        if not self.newer_epoch:
+            secrets.release(self.request, self.port)
         while not self.newer_epoch and not self._record_outcome():
             time.sleep(1)  # the disk is full; the outcome is worth waiting for
 
@@ -81,6 +86,8 @@ class Conductor(threading.Thread):
         for name, text in orders.launch_files(self.request, self.members).items():
             write(os.path.join(self.record.attempt_folder, name), text)
         self.record.save_attempt(self.attempt)
+        if self.request["account"]:
+            os.chmod(self.record.attempt_folder, 0o1777)  # for the user's own results
         with open(self.record.log, "ab") as log:
             log.truncate(self.attempt["log_bytes"])  # what lies beyond is fetched again
 
@@ -119,8 +126,13 @@ class Conductor(threading.Thread):
             self.reached.add(host)
         elif kind == "exit":
             self._note(verdict.judge_exit(host, event, patterns))
+            self.usage.note(host, {})
             if event["role"] == "job":
                 self.exited.add(host)
+        elif kind == "used":
+            self.usage.note(host, event)
+        elif kind == "results":
+            self.attempt["results"] = sorted({*self.attempt["results"], *event["folders"]})
         elif kind == "fault":
             self._note(verdict.failure(verdict.FROM_HOST, host, event["reason"]), even_at_end=True)
         elif kind == "lost":
@@ -149,6 +161,11 @@ class Conductor(threading.Thread):
         phase, everyone = self.attempt["phase"], set(self.hosts)
         if phase == "end":
             return
+        is_over = phase == "settle" and self.reached == everyone and not self.attempt["failures"]
+        warning = self.usage.warning(is_over)
+        if warning and not self.attempt.get("warning"):
+            self.attempt["warning"] = warning
+            self.record.update(warning=warning)
         if self.attempt["failures"]:
             self.failed_at = self.failed_at or time.monotonic()
             overdue = time.monotonic() - self.failed_at > LAST_WORDS_SECONDS
@@ -207,7 +224,8 @@ class Conductor(threading.Thread):
             outcome.update(state="stopped", stopped_by=self.attempt["stopped_by"], exit_code=None)
         try:
             self.record.save_attempt(self.attempt)
-            self.record.update(ended=now(), save_dir=self.attempt["save_dir"], **outcome)
+            outcome.update((key, self.attempt[key]) for key in ("save_dir", "results"))
+            self.record.update(ended=now(), **outcome)
         except ValueError:
             return True  # a damaged record already reads as failed
         except OSError:

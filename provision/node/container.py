@@ -10,17 +10,19 @@ import shutil
 import signal
 from typing import Dict
 
-from . import launch_files, ssh
+from . import accounts, launch_files, ssh, stage
 from .environment import save_image_env
 from .files import (
     HOST,
     IMAGE_ENV,
     ROSTER,
     SHARED,
+    SHIM,
     STATE,
     Json,
     decode,
     encode,
+    is_mounted,
     read,
     read_json,
     send,
@@ -71,10 +73,7 @@ def sweep(run: str) -> None:
     """End what is left here of a run that the supervisor could not end."""
     for share in live_shares():
         if share.order()["run"] == run:
-            stuck = share.end("it was stopped")
-            launch_files.put(read_json(HOST))
-            if stuck:
-                raise OSError("processes {} outlived SIGKILL".format(sorted(stuck)))
+            stage.finish(share, "it was stopped")
 
 
 def _wire() -> None:
@@ -86,7 +85,10 @@ def _wire() -> None:
             os.makedirs(os.path.dirname(path), exist_ok=True)
             with open(path, "wb") as file:  # in place: Docker mounts /etc/hosts
                 file.write(encode(text))
-    os.makedirs(host["workdir"], exist_ok=True)
+    os.chmod(SHIM, 0o755)
+    accounts.enrol(None)
+    if not (host["as_login"] and is_mounted(host["workdir"])):
+        os.makedirs(host["workdir"], exist_ok=True)
     if not live_shares():
         launch_files.put(host)
     os.close(lock)
@@ -105,8 +107,9 @@ def _system_files(host: Json) -> Dict[str, str]:
     names = [member["container"] for member in members] + host["ssh_aliases"]
     home_config = os.path.expanduser("~/.ssh/config")
     configs = ["/etc/ssh/ssh_config"]
-    if os.path.exists(home_config) and not launch_files.is_mounted(os.path.dirname(home_config)):
+    if os.path.exists(home_config) and not is_mounted(os.path.dirname(home_config)):
         configs.append(home_config)
+    files.update(ssh.shim_files(names, host["ssh_port"]))
     for path in configs:
         files[path] = ssh.client_config(current(path), names, host["ssh_port"])
 

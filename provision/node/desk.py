@@ -1,12 +1,15 @@
 """Answers the operator's questions about runs: a JSON line in, a JSON line out."""
 
+import base64
 import os
 import subprocess
 import sys
 import time
+import zlib
 from typing import Callable, Dict
 
-from . import records
+from . import accounts, records, secrets
+from .code_store import Store
 from .environment import environment, shell_argv
 from .files import HOST, ROSTER, Json, loads, read_from, read_json, send
 from .records import FINAL_STATES, Record
@@ -16,13 +19,19 @@ PROBE_SECONDS = 30
 
 
 def serve() -> None:
-    root = read_json(HOST)["records"]
+    host = read_json(HOST)
+    root = host["records"]
     image = os.environ.get("GLMCTL_IMAGE", "")
     send({"has_records": bool(root), "roster": read_json(ROSTER), "image": image})
     for line in iter(sys.stdin.buffer.readline, b""):
         question = loads(line)
         try:
-            send(CALLS[question["call"]](root, question))
+            if question["call"] in AS_ROOT:
+                send(AS_ROOT[question["call"]](host, question))
+                continue
+            with accounts.acting_as(host["custodian"]):
+                answer = CALLS[question["call"]](root, question)
+            send(answer)
         except (OSError, ValueError) as error:
             send({"error": str(error)})
 
@@ -31,7 +40,8 @@ def summary(record: Record) -> Json:
     try:
         request = record.request()
         asked = {
-            key: request.get(key) for key in ("job", "user", "operator", "submitted", "command")
+            key: request.get(key)
+            for key in ("job", "user", "operator", "submitted", "command", "priority", "code")
         }
         return dict(asked, id=record.id, folder=record.folder, **record.state())
     except (OSError, ValueError) as error:  # one damaged record must not hide the others
@@ -55,13 +65,31 @@ def _request(root: str, question: Json) -> Json:
     return Record(root, question["run"]).request()
 
 
-def _probe(_: str, question: Json) -> Json:
-    place = question["place"]
+def _offer(root: str, question: Json) -> Json:
+    snapshot, missing = Store(root).offer(base64.b64decode(question["manifest"]))
+    return {"snapshot": snapshot, "missing": missing}
+
+
+def _put(root: str, question: Json) -> Json:
+    for packed in question["files"]:
+        Store(root).put(zlib.decompress(base64.b64decode(packed)))
+    return {}
+
+
+def _confide(_: Json, question: Json) -> Json:
+    secrets.keep(question["token"], question["values"])
+    return {}
+
+
+def _probe(host: Json, question: Json) -> Json:
+    place, account = question["place"], question["account"]
+    accounts.enrol(account)
     try:
         done = subprocess.run(
             shell_argv(question["line"], place),
-            env=environment(read_json(HOST), question["env"]),
-            cwd=place["workdir"] if os.path.isdir(place["workdir"]) else "/",
+            env=environment(host, question["env"], account),
+            cwd="/",
+            preexec_fn=lambda: accounts.assume(account),
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
@@ -91,5 +119,7 @@ CALLS: Dict[str, Callable[[str, Json], Json]] = {
     "stop": _stop,
     "read": _read,
     "request": _request,
-    "probe": _probe,
+    "offer": _offer,
+    "put": _put,
 }
+AS_ROOT: Dict[str, Callable[[Json, Json], Json]] = {"probe": _probe, "confide": _confide}

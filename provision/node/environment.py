@@ -2,6 +2,7 @@
 
 import fcntl
 import ipaddress
+import json
 import os
 import re
 import shlex
@@ -9,7 +10,8 @@ import socket
 import struct
 from typing import Dict, List, Tuple
 
-from .files import IMAGE_ENV, Json, read, read_json, write_json
+from .accounts import VARIABLE, Account, home_of
+from .files import IMAGE_ENV, SHIM, Json, is_mounted, read, read_json, write_json
 
 SIOCGIFADDR = 0x8915
 SHELL = "/bin/bash" if os.path.exists("/bin/bash") else "/bin/sh"
@@ -48,11 +50,16 @@ def own_values(host: Json, chosen: Dict[str, str]) -> Dict[str, str]:
     return dict(found, **chosen)
 
 
-def environment(host: Json, chosen: Dict[str, str]) -> Dict[str, str]:
+def environment(host: Json, chosen: Dict[str, str], account: Account = None) -> Dict[str, str]:
     env = {"USER": "root", "LOGNAME": "root", "SHELL": SHELL}
     env.update(read_json(IMAGE_ENV))
     env.update((name, os.environ[name]) for name in FROM_SESSION if name in os.environ)
+    if account:
+        env.update(USER=account["name"], LOGNAME=account["name"], HOME=account["home"])
+        env[VARIABLE] = json.dumps(account)
     env.update(own_values(host, chosen))
+    if is_mounted(home_of(account)):
+        env["PATH"] = os.path.dirname(SHIM) + ":" + env.get("PATH", os.defpath)
     return env
 
 
@@ -74,6 +81,9 @@ def missing_paths(place: Json) -> List[str]:
         missing.append("the activate script {} is not in the container".format(activate))
     needs = place.get("needs", {})
     absent = [path for path in needs if not os.path.exists(path)]
+    for path in place.get("writable", ()):
+        if not os.access(path, os.W_OK, effective_ids=True):
+            missing.append("the mount {} cannot be written by this user".format(path))
     return missing + ["{} is not at {}".format(needs[path], path) for path in absent]
 
 

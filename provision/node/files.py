@@ -12,6 +12,7 @@ RUNTIME = "/run/glmctl"
 HOST = STATE + "/host.json"
 SHARED = STATE + "/cluster"  # the same on every host
 ROSTER = SHARED + "/roster.json"
+SHIM = RUNTIME + "/bin/ssh"
 IMAGE_ENV = RUNTIME + "/image-env.json"
 
 
@@ -74,17 +75,24 @@ def read_json(path: str) -> Json:
     return {} if data is None else loads(data)
 
 
+def is_mounted(path: str) -> bool:
+    """Whether `path` is, or would be, outside the container's own disk."""
+    while not os.path.isdir(path):
+        path = os.path.dirname(path)
+    return os.stat(path).st_dev != os.stat("/").st_dev
+
+
 def scratch_name(path: str) -> str:
     folder, name = os.path.split(path)
     return os.path.join(folder, ".{}.{}".format(name, os.urandom(4).hex()))
 
 
-def write(path: str, content: Union[str, bytes]) -> None:
+def write(path: str, content: Union[str, bytes], mode: int = 0o644) -> None:
     """Replace the file atomically: a reader sees the old content or the new."""
     os.makedirs(os.path.dirname(path), exist_ok=True)
     scratch = scratch_name(path)
     try:
-        with open(scratch, "wb") as file:
+        with open(os.open(scratch, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
             file.write(encode(content) if isinstance(content, str) else content)
         os.replace(scratch, path)
     except OSError as error:

@@ -7,8 +7,10 @@ import sys
 import time
 from typing import Dict, List, Optional
 
-from . import processes
-from .files import Json, write_json
+from . import processes, secrets
+from .accounts import Account, assume, home_of
+from .environment import environment, shell_argv
+from .files import HOST, Json, decode, encode, read_json, write_json
 from .share import Share
 
 REFUSED = 255
@@ -17,13 +19,11 @@ REFUSED = 255
 class Kept:
     """A command under its keeper, which stays until the last descendant has gone."""
 
-    def __init__(
-        self, share: Share, record: Json, argv: List[str], env: Dict[str, str], cwd: str
-    ) -> None:
+    def __init__(self, share: Share, role: str, line: str) -> None:
         self._reports, report = os.pipe()
         if os.fork() == 0:
             try:
-                _keep(share, record, argv, env, cwd, report)
+                _keep(share, role, line, report)
             except OSError as error:
                 print("glmctl: {}".format(error), file=sys.stderr, flush=True)
             finally:
@@ -36,18 +36,23 @@ class Kept:
         return code[0] if code else REFUSED
 
 
-def _keep(
-    share: Share, record: Json, argv: List[str], env: Dict[str, str], cwd: str, report: int
-) -> None:
+def _keep(share: Share, role: str, line: str, report: int) -> None:
+    order = share.order()
+    hidden = secrets.kept(share.key) if order["secrets"] else {}
+    masker = secrets.Masker(hidden.values())
+    env = dict(environment(read_json(HOST), order["env"], order["account"]), **hidden)
     processes.adopt_orphans()
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: None)  # not SIG_IGN, which the command would inherit
-    if record["role"] == "job":
+    if role == "job":
         os.setsid()
         _redirect(share.output)
+        if hidden:
+            _mask_output(masker, report)
 
     me = processes.look_up(os.getpid())
-    record = dict(record, pid=os.getpid(), started=me.started if me else None, exit=None)
+    record: Json = {"role": role, "command": decode(masker.masked(encode(line))), "exit": None}
+    record.update(pid=os.getpid(), started=me.started if me else None)
     path = os.path.join(share.commands_folder, "{pid}-{started}".format(**record))
     write_json(path, record)
     os.write(report, b".")
@@ -57,7 +62,8 @@ def _keep(
 
     child = os.fork()
     if child == 0:
-        become(argv, env, cwd)
+        cwd = order["workdir"] if role == "job" else home_of(order["account"])
+        become(shell_argv(line, order), env, cwd, order["account"])
     _redirect(None)  # sshd holds a session open for as long as anyone holds its pipes
     while True:
         pid, status = os.wait()
@@ -66,12 +72,12 @@ def _keep(
     code = processes.exit_code(status)
     write_json(path, dict(record, exit=code))
     os.write(report, bytes([code]))
-    _outlast_orphans(share, record, path)
+    _outlast_orphans(order, record, path, masker)
 
 
-def _outlast_orphans(share: Share, record: Json, path: str) -> None:
+def _outlast_orphans(order: Json, record: Json, path: str, masker: secrets.Masker) -> None:
     """A launcher that the command left in the background can still fail the run."""
-    launcher = re.compile(share.order()["launcher_pattern"])
+    launcher = re.compile(order["launcher_pattern"])
     commands: Dict[int, str] = {}
     while True:
         try:
@@ -84,20 +90,40 @@ def _outlast_orphans(share: Share, record: Json, path: str) -> None:
             time.sleep(0.2)
         elif status and launcher.search(commands.get(pid, "")):
             code = processes.exit_code(status)
-            death = dict(record, role="orphan", command=commands[pid], exit=code)
+            line = decode(masker.masked(encode(commands[pid])))
+            death = dict(record, role="orphan", command=line, exit=code)
             write_json("{}-{}".format(path, pid), death)
 
 
-def become(argv: List[str], env: Dict[str, str], cwd: str) -> None:
+def become(argv: List[str], env: Dict[str, str], cwd: str, account: Account) -> None:
     """Replace this process with the command."""
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(number, signal.SIG_DFL)  # Python ignores them, and that is inherited
     try:
+        assume(account)
         os.chdir(cwd)
         os.execve(argv[0], argv, env)
     except OSError as error:
         print("glmctl: {}".format(error), file=sys.stderr, flush=True)
         os._exit(127)
+
+
+def _mask_output(masker: secrets.Masker, report: int) -> None:
+    """From here on, output passes through a process that hides secrets before it is stored."""
+    source, sink = os.pipe()
+    if os.fork() == 0:
+        try:
+            os.close(sink)
+            os.close(report)
+            for data in iter(lambda: os.read(source, 1 << 16), b""):
+                os.write(1, masker.feed(data))
+            os.write(1, masker.masked(masker.held))
+        finally:
+            os._exit(0)
+    for standard in (1, 2):
+        os.dup2(sink, standard)
+    os.close(source)
+    os.close(sink)
 
 
 def _redirect(output: Optional[str]) -> None:

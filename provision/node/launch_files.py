@@ -7,30 +7,45 @@ by all hosts, and a link in it still leads each container to its own copy.
 import glob
 import hashlib
 import os
+from contextlib import suppress
 from typing import Dict, List
 
-from .files import STATE, Json, encode, read, read_json, scratch_name, write, write_json
+from .accounts import acting_as, home_of
+from .files import STATE, Json, encode, is_mounted, read, read_json, scratch_name, write, write_json
 
 TARGETS = {"hostfile.txt": "/job/hostfile", ".deepspeed_env": "/job/.deepspeed_env"}
 LINKS_ON_MOUNTS = STATE + "/links.json"
 
 
-def is_mounted(folder: str) -> bool:
-    return os.stat(folder).st_dev != os.stat("/").st_dev
-
-
 def _links(place: Json) -> Dict[str, str]:
-    home, workdir = os.path.expanduser("~"), place["workdir"]
-    folders = [workdir] if not os.path.isdir(home) or is_mounted(home) else [workdir, home]
+    workdir, home = place["workdir"], home_of(place.get("account"))
     links = {
         os.path.join(folder, name): target
-        for folder in folders
-        if os.access(folder, os.W_OK)
+        for folder in (workdir, home)
+        if os.path.isdir(folder)
         for name, target in TARGETS.items()
     }
     if place.get("hostfile") and os.path.isdir(workdir):
         links[os.path.normpath(os.path.join(workdir, place["hostfile"]))] = TARGETS["hostfile.txt"]
-    return {link: target for link, target in links.items() if link != target}
+
+    def is_wanted(link: str) -> bool:
+        folder = os.path.dirname(link)
+        if not is_mounted(folder):
+            return True
+        in_home = (folder + "/").startswith(home.rstrip("/") + "/") and not _is_own(place, link)
+        # `as_login` marks a host's own settings, which have no person to write as.
+        return not in_home and not place.get("as_login") and not _is_read_only(folder)
+
+    return {link: target for link, target in links.items() if link != target and is_wanted(link)}
+
+
+def _is_read_only(folder: str) -> bool:
+    return os.path.isdir(folder) and not os.access(folder, os.W_OK, effective_ids=True)
+
+
+def _is_own(place: Json, link: str) -> bool:
+    """Whether it lies in the run's own work folder."""
+    return "results" in place and link.startswith(place["results"] + "/")
 
 
 def _leads_to(link: str, target: str) -> bool:
@@ -48,16 +63,29 @@ def put(place: Json) -> None:
     """Write the `launch_files` of `place`, a host or an order, and link its `workdir` to them."""
     for name, target in TARGETS.items():
         write(target, place["launch_files"][name])
-    for link, target in _links(place).items():
-        os.makedirs(os.path.dirname(link), exist_ok=True)
-        is_users = place.get("original", place["workdir"]) == place["workdir"]  # not the run's copy
-        if is_users and is_mounted(os.path.dirname(link)):
-            write_json(LINKS_ON_MOUNTS, dict(read_json(LINKS_ON_MOUNTS), **{link: target}))
-            _keep_original(link)
-        if not _leads_to(link, target):
-            scratch = scratch_name(link)
-            os.symlink(target, scratch)
-            os.replace(scratch, link)
+    account = place.get("account")
+    with acting_as(account):
+        links = _links(place)
+    for link, target in links.items():
+        is_users = is_mounted(os.path.dirname(link)) and not _is_own(place, link)
+        if is_users:
+            noted = {link: {"target": target, "account": account}}
+            write_json(LINKS_ON_MOUNTS, dict(read_json(LINKS_ON_MOUNTS), **noted))
+        with acting_as(account if is_mounted(os.path.dirname(link)) else None):
+            if is_users:
+                _keep_original(link)
+            if not _leads_to(link, target):
+                os.makedirs(os.path.dirname(link), exist_ok=True)
+                scratch = scratch_name(link)
+                os.symlink(target, scratch)
+                os.replace(scratch, link)
+
+
+def withdraw(order: Json) -> None:
+    """Take the links out of the run's own work folder."""
+    for link, target in _links(order).items():
+        if _is_own(order, link) and _leads_to(link, target):
+            os.unlink(link)
 
 
 def _keep_original(path: str) -> None:
@@ -73,13 +101,12 @@ def _originals(path: str) -> List[str]:
 
 def unlink() -> None:
     """Leave mounted folders as they were found."""
-    for link, target in read_json(LINKS_ON_MOUNTS).items():
-        try:
-            if _leads_to(link, target):
+    for link, noted in read_json(LINKS_ON_MOUNTS).items():
+        # Another host that shares the folder may be first.
+        with acting_as(noted["account"]), suppress(FileNotFoundError):
+            if _leads_to(link, noted["target"]):
                 originals = _originals(link)
                 if originals:
                     os.replace(originals[-1], link)
                 else:
                     os.unlink(link)
-        except FileNotFoundError:
-            continue  # another host that shares the folder was first

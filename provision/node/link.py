@@ -7,10 +7,9 @@ import time
 from typing import Optional, Tuple
 
 from .files import Json, decode, dumps, loads
-from .ssh import client_options
+from .peers import ssh_argv
 
 PATIENCE_SECONDS = 20
-KEEPALIVE = ["ConnectTimeout 3", "ServerAliveInterval 2", "ServerAliveCountMax 4"]
 
 
 class Link(threading.Thread):
@@ -19,9 +18,7 @@ class Link(threading.Thread):
     def __init__(self, member: Json, port: int, events: "queue.Queue[Tuple[str, Json]]") -> None:
         super().__init__(daemon=True)
         self.host, self.events = member["host"], events
-        options = ["-o" + option for option in client_options(port) + KEEPALIVE]
-        destination = member["address"] or member["container"]
-        self.argv = ["ssh", "-F", "/dev/null", *options, destination, "glmctl-node attend"]
+        self.argv = ssh_argv(member, port, "attend")
         self.process: Optional["subprocess.Popen[bytes]"] = None
         self.closed = False
 

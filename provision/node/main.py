@@ -13,20 +13,26 @@ VERBS = {
     "session": "wrapper",
     "execute": "wrapper",
     "shell": "wrapper",
-    "attend": "agent",
     "supervise": "supervisor",
     "serve": "desk",
     "verify": "mesh",
+}
+# What other containers may ask for, over SSH.
+PEER_VERBS = {
+    "attend": "agent",
     "echo": "mesh",
+    "send_code": "code_store",
+    "hand_over": "secrets",
+    "forget": "secrets",
 }
 
 
 def main() -> None:
     verb, arguments = sys.argv[1], sys.argv[2:]
-    if verb == "session":
-        asked = os.environ.get("SSH_ORIGINAL_COMMAND")
-        verb = {"glmctl-node attend": "attend", "glmctl-node echo": "echo"}.get(asked or "", verb)
-    module = importlib.import_module("." + VERBS[verb], __package__)
+    asked = os.environ.get("SSH_ORIGINAL_COMMAND", "").split()
+    if verb == "session" and asked[:1] == ["glmctl-node"]:
+        verb, arguments = asked[1], asked[2:]
+    module = importlib.import_module("." + dict(VERBS, **PEER_VERBS)[verb], __package__)
     try:
         sys.exit(getattr(module, verb)(*arguments))
     except BrokenPipeError:

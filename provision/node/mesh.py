@@ -7,8 +7,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from typing import Optional
 
+from .accounts import acting_as
 from .environment import missing_paths
-from .files import HOST, ROSTER, Json, decode, loads, read_json, send, write
+from .files import HOST, ROSTER, Json, decode, is_mounted, loads, read_json, send, write
 
 # Many full segments each way: a wrong MTU or checksum offload lets a ping and a login through.
 PAYLOAD_BYTES = 1 << 20
@@ -17,19 +18,21 @@ TRY_SECONDS = 10
 
 
 def verify(patience: str) -> None:
-    roster = read_json(ROSTER)
+    host, roster = read_json(HOST), read_json(ROSTER)
     deadline = time.monotonic() + float(patience)
     witness = ""
     if roster["storage"]:
-        witness = os.path.join(read_json(HOST)["records"], ".witness-" + os.urandom(8).hex())
-        write(witness, "")
+        witness = os.path.join(host["records"], ".witness-" + os.urandom(8).hex())
+        with acting_as(host["custodian"]):
+            write(witness, "")
     try:
         with ThreadPoolExecutor(32) as pool:
             faults = pool.map(lambda peer: _reach(peer, witness, deadline), roster["members"])
             send({"faults": [fault for fault in faults if fault]})
     finally:
         if witness:
-            os.unlink(witness)
+            with acting_as(host["custodian"]):
+                os.unlink(witness)
 
 
 def _reach(member: Json, witness: str, deadline: float) -> Optional[Json]:
@@ -68,8 +71,12 @@ def _try(container: str, witness: str) -> Optional[Json]:
 
 def echo() -> None:
     witness, _, payload = sys.stdin.buffer.read().partition(b"\0")
-    shares_storage = not witness or os.path.exists(witness)
+    host = read_json(HOST)
+    with acting_as(host["custodian"]):
+        shares_storage = not witness or os.path.exists(witness)
+    # A person's folders may be closed to root; their run checks them.
+    missing = [] if host["as_login"] and is_mounted(host["workdir"]) else missing_paths(host)
     sys.stdout.buffer.write(ANSWER)
-    send({"missing": missing_paths(read_json(HOST)), "shares_storage": shares_storage})
+    send({"missing": missing, "shares_storage": shares_storage})
     sys.stdout.buffer.write(payload)
     sys.stdout.buffer.flush()

@@ -23,19 +23,31 @@ def order_for(run: str, request: Json, attempt: Json, members: List[Json], index
         GLMCTL_RUN=run,
         GLMCTL_SAVE_DIR=attempt["save_dir"],
     )
-    edited = request.get("edited")
-    own_copy = os.path.join(os.path.dirname(attempt["save_dir"]), "work")
-    # In shared storage the first host makes it for all.
-    makes_copy = edited and (index == 0 or not attempt["is_shared"])
+    results = os.path.dirname(attempt["save_dir"])
+    is_first = index == 0 or not attempt["is_shared"]  # of those that write to `results`
+    copied = (
+        "token",
+        "account",
+        "desk",
+        "secrets",
+        "edited",
+        "hostfile",
+        "needs",
+        "writable",
+        "outputs",
+    )
     hostfile = launch_files(request, members)["hostfile.txt"]
     return {
         "run": run,
         "command": request["command"] if index == 0 or request["run_on"] == "all" else None,
-        "workdir": own_copy if edited else request["workdir"],
+        **{key: request[key] for key in copied},
+        "workdir": os.path.join(results, "work") if request["own_workdir"] else request["workdir"],
         "original": request["workdir"],
-        "edited": edited if makes_copy else None,
-        "hostfile": request.get("hostfile"),
-        "needs": request.get("needs", {}),
+        "makes_workdir": request["own_workdir"] and is_first,
+        "snapshot": request["code"] and request["code"]["snapshot"],
+        "results": results,
+        "results_suffix": "" if is_first else "-" + member["container"],
+        "is_shared": attempt["is_shared"],
         "activate": request["activate"],
         "env": env,
         "forwarded": dict(master["env"], **members[0]["env"]),

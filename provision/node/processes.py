@@ -37,6 +37,11 @@ def command_line(pid: int) -> str:
     return decode(_proc(pid, "cmdline").replace(b"\0", b" "))
 
 
+def environment_of(pid: int) -> Dict[str, str]:
+    pairs = (item.partition("=") for item in decode(_proc(pid, "environ")).split("\0"))
+    return {name: value for name, _, value in pairs}
+
+
 def adopt_orphans() -> None:
     """Keep every descendant below this process, however it detaches itself."""
     ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)

@@ -88,7 +88,7 @@ def _number(run: str) -> int:
 def submit(root: str, request: Json) -> str:
     """Renaming a whole folder claims the next number and publishes the request in one step."""
     scratch = scratch_name(os.path.join(root, "runs", "new"))
-    stamped = dict(request, version=VERSION, submitted=now(), token=os.urandom(4).hex())
+    stamped = dict(request, version=VERSION, submitted=now())
     write_json(os.path.join(scratch, "request.json"), stamped)
     number = max(map(_number, run_ids(root)), default=0)
     while True:

@@ -3,9 +3,11 @@
 import os
 import re
 import shlex
-from typing import List
+import shutil
+from typing import Dict, List
 
-from .files import RUNTIME, SHARED, STATE, Json
+from .accounts import KEYS, VARIABLE
+from .files import RUNTIME, SHARED, SHIM, STATE, Json
 from .share import MARK
 
 SSHD_CONFIG = RUNTIME + "/sshd_config"
@@ -19,7 +21,7 @@ def client_options(port: int) -> List[str]:
     return [
         "Port {}".format(port),
         "User root",
-        "IdentityFile {}/cluster_key".format(SHARED),
+        "IdentityFile {}/%u".format(KEYS),
         "IdentitiesOnly yes",
         "HostKeyAlias glmctl",
         "UserKnownHostsFile {}/known_hosts".format(SHARED),
@@ -27,7 +29,9 @@ def client_options(port: int) -> List[str]:
         "CheckHostIP no",
         "GSSAPIAuthentication no",
         "BatchMode yes",
-        "SendEnv " + MARK,
+        "ProxyCommand none",
+        "ControlPath none",
+        "SendEnv {} {}".format(MARK, VARIABLE),
     ]
 
 
@@ -39,6 +43,16 @@ def client_config(existing: str, names: List[str], port: int) -> str:
         lines += ["    " + option for option in client_options(port)]
     block = BEGIN + "\n".join(lines) + "\nHost *\n" + END
     return block + without_block(existing)
+
+
+def shim_files(names: List[str], port: int) -> Dict[str, str]:
+    """An `ssh` that reads the cluster's settings before those in a mounted home, not after."""
+    others = "IgnoreUnknown Include\nInclude ~/.ssh/config\nInclude /etc/ssh/ssh_config\n"
+    real = shutil.which("ssh", path="/usr/local/bin:/usr/bin:/bin") or "/usr/bin/ssh"
+    return {
+        RUNTIME + "/ssh_config": client_config(others, names, port),
+        SHIM: '#!/bin/sh\nexec {} -F {}/ssh_config "$@"\n'.format(real, RUNTIME),
+    }
 
 
 def without_block(text: str) -> str:
@@ -59,7 +73,7 @@ def server_config(host: Json, library_path: str) -> str:
         "UseDNS no",
         "MaxStartups 256",
         "PidFile " + SSHD_PID,
-        "AcceptEnv " + MARK,
+        "AcceptEnv {} {}".format(MARK, VARIABLE),
         "ForceCommand " + wrapper.format(shlex.quote(library_path), STATE),
     ]
     if host["interface"]:

@@ -3,18 +3,29 @@
 import os
 import sys
 import time
+from collections import OrderedDict
 from contextlib import suppress
-from typing import Dict, List, Set
+from typing import Callable, Dict, List, Set
 
+from . import accounts, secrets
+from .code_store import Store
 from .conductor import Conductor
-from .files import HOST, ROSTER, read_json
+from .files import HOST, ROSTER, Json, read_json
+from .queueing import Waiting, assign
 from .records import FINAL_STATES, Record, now, run_ids
 
 TICK_SECONDS = 0.1
 
 
 def supervise() -> None:
-    root = read_json(HOST)["records"]
+    host = read_json(HOST)
+    root = host["records"]
+    accounts.enrol(host["custodian"])
+    accounts.assume(host["custodian"])
+    if host["as_login"]:  # presets fill it as their user
+        os.makedirs(root + "/data-cache", exist_ok=True)
+        with suppress(PermissionError):
+            os.chmod(root + "/data-cache", 0o1777)
     supervisor = Supervisor(root, claim_epoch(root))
     while supervisor.is_newest():
         supervisor.tick()
@@ -43,11 +54,17 @@ def claim_epoch(root: str, at_least: int = 0) -> int:
         return epoch
 
 
+def _waiting(run: str, request: Json) -> Waiting:
+    hosts = [member["host"] for member in request["members"]]
+    return Waiting(run, int(request["priority"]), int(request["nodes"]), hosts)
+
+
 class Supervisor:
     def __init__(self, root: str, epoch: int) -> None:
         self.root, self.epoch = root, epoch
         self.conductors: Dict[str, Conductor] = {}
         self.finished: Set[str] = set()
+        self.queue: "OrderedDict[str, Json]" = OrderedDict()  # requests, the oldest first
 
     def is_newest(self) -> bool:
         newer = max((conductor.newer_epoch for conductor in self.conductors.values()), default=0)
@@ -56,41 +73,60 @@ class Supervisor:
         return not newer and max(_epochs(self.root), default=0) == self.epoch
 
     def tick(self) -> None:
-        for run, conductor in list(self.conductors.items()):
-            if not conductor.is_alive() and not conductor.newer_epoch:
-                del self.conductors[run]
+        ended = [
+            run for run, c in self.conductors.items() if not c.is_alive() and not c.newer_epoch
+        ]
+        for run in ended:
+            del self.conductors[run]
         known = self.finished | set(self.conductors)
-        records = [Record(self.root, run) for run in run_ids(self.root) if run not in known]
         # Runs that hold hosts are picked up before any host is given away.
-        for step in (self._pick_up, self._assign):
-            for record in records:
-                if record.id not in self.finished and record.id not in self.conductors:
-                    try:
-                        step(record)
-                    except (KeyError, TypeError, ValueError) as error:
-                        self._give_up(record, error)
-                    except OSError as error:
-                        print("{}: {}".format(record.id, error), file=sys.stderr)
+        for run in run_ids(self.root):
+            if run not in known:
+                self._guarded(Record(self.root, run), self._look_at)
+        self._assign()
+        if ended:
+            requests = [*self.queue.values(), *(c.request for c in self.conductors.values())]
+            with suppress(OSError, ValueError):
+                Store(self.root).prune(r["code"]["snapshot"] for r in requests if r["code"])
 
-    def _pick_up(self, record: Record) -> None:
-        state = record.state()
+    def _guarded(self, record: Record, step: Callable[[Record], None]) -> None:
+        """One run's trouble must not stop the others."""
+        try:
+            step(record)
+        except (KeyError, TypeError, ValueError) as error:
+            self._give_up(record, error)
+        except OSError as error:
+            print("{}: {}".format(record.id, error), file=sys.stderr)
+
+    def _look_at(self, record: Record) -> None:
+        request, state = self.queue.pop(record.id, None), record.state()
         if state.get("state") in FINAL_STATES:
             self.finished.add(record.id)
         elif state.get("state") == "running":
             self._conduct(record, state["hosts"])
-
-    def _assign(self, record: Record) -> None:
-        stop = record.stop_request()
-        if stop:
-            record.update(state="stopped", stopped_by=stop["user"], ended=now(), reason=None)
-            return
-        hosts = [member["host"] for member in record.request()["members"]]
-        holders = sorted(run for run, c in self.conductors.items() if set(c.hosts) & set(hosts))
-        if holders:
-            record.update(state="queued", reason="its hosts are held by " + ", ".join(holders))
+        elif record.stop_request():
+            secrets.release(record.request(), read_json(ROSTER)["ssh_port"])
+            user = record.stop_request()["user"]
+            record.update(state="stopped", stopped_by=user, ended=now(), reason=None)
         else:
-            record.update(state="running", hosts=hosts, started=now(), reason=None)
-            self._conduct(record, hosts)
+            request = request or record.request()
+            _waiting(record.id, request)  # a damaged request fails here, on its own
+            self.queue[record.id] = request
+
+    def _assign(self) -> None:
+        held = {host: run for run, c in self.conductors.items() for host in c.hosts}
+        starts, reasons = assign([_waiting(*item) for item in self.queue.items()], held)
+
+        def act(record: Record) -> None:
+            if record.id in reasons:
+                record.update(state="queued", reason=reasons[record.id])
+            else:
+                record.update(state="running", hosts=starts[record.id], started=now(), reason=None)
+                del self.queue[record.id]
+                self._conduct(record, starts[record.id])
+
+        for run in list(self.queue):
+            self._guarded(Record(self.root, run), act)
 
     def _conduct(self, record: Record, hosts: List[str]) -> None:
         conductor = Conductor(record, hosts, self.epoch, read_json(ROSTER))
@@ -99,6 +135,7 @@ class Supervisor:
 
     def _give_up(self, record: Record, error: Exception) -> None:
         self.finished.add(record.id)
+        self.queue.pop(record.id, None)
         try:
             reason = "its record cannot be read: {}".format(error)
             record.update(state="failed", reason=reason, ended=now())

@@ -1,44 +1,97 @@
-"""A run's own version of the work folder: edited files, among copies of and links to the rest.
+"""A run's own work folder: a snapshot of its code, or a version of the container's folder.
 
-Small files beside an edited one are copied, not linked: Python and `realpath` would follow a
-link back to the folder with the originals.
+In the second, small files beside and above an edited one are copied and the rest is linked:
+Python and `realpath` would follow a link back to the folder with the originals.
 """
 
 import os
 import shutil
-from typing import Dict, Iterable, Set
+from contextlib import suppress
+from typing import Dict, Iterable, Iterator, List, Set
 
-from .files import scratch_name, write
+from .code_store import Contents
+from .files import Json, encode, scratch_name, write
 
 LARGEST_COPY_BYTES = 1 << 20
 
 
-def make(source: str, target: str, edited: Dict[str, str], also_own: Iterable[str]) -> None:
-    """`also_own` are further paths whose folders the run will write to."""
-    if os.path.isdir(target):
-        return
+def make(order: Json, code: Contents) -> Json:
+    """Returns what `clear` needs. The folder appears whole, or not at all."""
+    target = order["workdir"]
+    shutil.rmtree(target, ignore_errors=True)  # from a preparation that was cut off
+    scratch = scratch_name(target)
+    os.makedirs(scratch)
+    if order["snapshot"]:
+        made = list(_unpack(code, scratch))
+    else:
+        folders = _folders_above([*order["edited"], *filter(None, [order["hostfile"]])])
+        made = list(_mirror(order["original"], scratch, "", folders))
+    _edit(scratch, order["edited"])
+    os.rename(scratch, target)
+    return {"paths": made, "time": os.stat(target).st_ctime}  # by the file system's own clock
+
+
+def clear(target: str, made: Json) -> None:
+    """Take away what `make` put there and the run left alone, so that only results stay."""
+    folders = _folders_above(made["paths"])
+    for path in (os.path.join(target, name) for name in made["paths"]):
+        with suppress(OSError):
+            if os.lstat(path).st_ctime <= made["time"]:
+                os.unlink(path)
+    for folder in sorted(folders, key=len, reverse=True):
+        if not os.path.islink(os.path.join(target, folder)):
+            shutil.rmtree(os.path.join(target, folder, "__pycache__"), ignore_errors=True)
+            with suppress(OSError):  # it holds results
+                os.rmdir(os.path.join(target, folder))
+
+
+def _folders_above(paths: Iterable[str]) -> Set[str]:
     folders = {""}
-    for path in [*edited, *also_own]:
-        while path and not os.path.isabs(path):
+    for path in paths:
+        while not os.path.isabs(path) and os.path.dirname(path) not in folders:
             path = os.path.dirname(path)
             folders.add(path)
-    scratch = scratch_name(target)
-    _mirror(source, scratch, "", folders)
-    for path, text in edited.items():
-        write(os.path.join(scratch, path), text)
-        shutil.copymode(os.path.join(source, path), os.path.join(scratch, path))
-    os.rename(scratch, target)
+    return folders
 
 
-def _mirror(source: str, target: str, folder: str, own: Set[str]) -> None:
-    os.makedirs(os.path.join(target, folder))
-    for name in set(os.listdir(os.path.join(source, folder))) - {"__pycache__"}:
-        path = os.path.join(folder, name)
+def _unpack(code: Contents, target: str) -> Iterator[str]:
+    folders = {target}
+    for (sent, _, kind), data in code:
+        name = os.fsdecode(encode(sent))
+        path = os.path.join(target, name)
+        if os.path.dirname(path) not in folders:
+            folders.add(os.path.dirname(path))
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+        if kind == "link":
+            os.symlink(data, os.fsencode(path))
+        else:
+            flags, mode = (
+                os.O_WRONLY | os.O_CREAT | os.O_EXCL,
+                0o755 if kind == "program" else 0o644,
+            )
+            with open(os.open(path, flags, mode), "wb") as file:
+                file.write(data)
+        yield name
+
+
+def _mirror(source: str, target: str, folder: str, own: Set[str]) -> Iterator[str]:
+    names: List[str] = os.listdir(os.path.join(source, folder))
+    for path in (os.path.join(folder, name) for name in names if name != "__pycache__"):
         original, copy = os.path.join(source, path), os.path.join(target, path)
         is_plain = os.path.isfile(original) and not os.path.islink(original)
         if path in own:
-            _mirror(source, target, path, own)
-        elif is_plain and os.path.getsize(original) <= LARGEST_COPY_BYTES:
+            os.mkdir(copy)
+            yield from _mirror(source, target, path, own)
+            continue
+        is_small = is_plain and os.path.getsize(original) <= LARGEST_COPY_BYTES
+        if is_small and os.access(original, os.R_OK, effective_ids=True):
             shutil.copy(original, copy)
         else:
             os.symlink(original, copy)
+        yield path
+
+
+def _edit(target: str, edited: Dict[str, str]) -> None:
+    for name, text in edited.items():
+        path = os.path.join(target, name)
+        write(path, text, mode=os.stat(path).st_mode & 0o777)

@@ -2,13 +2,12 @@
 
 import os
 import shlex
-import subprocess
 import sys
 import threading
 
-from . import processes
+from . import accounts, processes
 from .environment import SHELL, cluster_interface, environment, shell_argv, without_forwarded
-from .files import HOST, read_json
+from .files import HOST, Json, read_json
 from .keeper import REFUSED, Kept, become
 from .share import MARK, Share
 
@@ -22,30 +21,24 @@ def session() -> int:
         print(cluster_interface(host)[1])
         return 0
     if MARK not in os.environ:
-        env = environment(host, host["env"])
-        become(shell_argv(line, host), env, env.get("HOME", "/"))
+        _become_callers(line, host, at_home=True)
 
     share = Share(os.environ[MARK])
     order = share.order()
     if not share.is_live():
         print("glmctl: this run has ended, or does not hold this host", file=sys.stderr)
         return REFUSED
-    line = without_forwarded(line, order["forwarded"])
-    env = environment(host, order["env"])
-    record = {"role": "session", "command": line}
-    return Kept(share, record, shell_argv(line, order), env, env.get("HOME", "/")).wait()
+    return Kept(share, "session", without_forwarded(line, order["forwarded"])).wait()
 
 
 def execute(*words: str) -> int:
     """Run the words, and end them when standard input closes: the operator has gone."""
     host = read_json(HOST)
     processes.adopt_orphans()
-    command = subprocess.Popen(
-        shell_argv("exec " + " ".join(map(shlex.quote, words)), host),
-        env=environment(host, host["env"]),
-        cwd=host["workdir"],
-        stdin=subprocess.DEVNULL,
-    )
+    command = os.fork()
+    if command == 0:
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        _become_callers("exec " + " ".join(map(shlex.quote, words)), host)
     abandoned = threading.Event()
 
     def end_when_abandoned() -> None:
@@ -56,12 +49,19 @@ def execute(*words: str) -> int:
 
     watcher = threading.Thread(target=end_when_abandoned, daemon=True)
     watcher.start()
-    code = command.wait()
+    code = processes.exit_code(os.waitpid(command, 0)[1])
     if abandoned.is_set():
         watcher.join()
-    return code if code >= 0 else 128 - code
+    return code
 
 
 def shell() -> None:
-    host = read_json(HOST)
-    become(shell_argv("exec " + SHELL, host), environment(host, host["env"]), host["workdir"])
+    _become_callers("exec " + SHELL, read_json(HOST))
+
+
+def _become_callers(line: str, host: Json, at_home: bool = False) -> None:
+    """A command outside any run, as whoever called."""
+    account = accounts.caller()
+    accounts.enrol(account)
+    cwd = accounts.home_of(account) if at_home else host["workdir"]
+    become(shell_argv(line, host), environment(host, host["env"], account), cwd, account)

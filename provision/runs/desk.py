@@ -7,8 +7,10 @@ import logging
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
+from provision.cluster.accounts import Account, login_account
 from provision.cluster.node_program import node_command, node_failure
 from provision.errors import BadInput, GlmctlError, Problem
 from provision.remote import Fleet, Host, merged, problems_of
@@ -21,46 +23,56 @@ SUPERVISOR_SECONDS = 15
 
 
 class Desk:
-    def __init__(self, host: Host, container: str) -> None:
-        self.host, self._container = host, container
+    def __init__(self, host: Host, inventory: Inventory) -> None:
+        self.host, self._inventory = host, inventory
+        self._container = inventory.container_name(host.node)
         self.user, self.operator = host.user, getpass.getuser()
-        self._process = host.start(node_command(container, "serve"))
+        self._process = host.start(node_command(self._container, "serve"))
         self._answers = io.BufferedReader(self._process)
         greeting = self._answer()
         self.has_records: bool = greeting["has_records"]
         self.roster: Mapping[str, Any] = greeting["roster"]
         self.image: str = greeting["image"]
+        self.members = {member["host"]: member for member in self.roster["members"]}
 
-    def submit(self, request: Mapping[str, Any]) -> Run:
-        return Run.from_record(self._ask("submit", request=request))
+    @cached_property
+    def account(self) -> Account:
+        return login_account(self._inventory, self.host)
+
+    def owns(self, run: Run) -> bool:
+        return (run.user, run.operator) == (self.user, self.operator)
 
     def runs(self) -> list[Run]:
-        return [Run.from_record(record) for record in self._ask("list")["runs"]]
+        return [Run.from_record(record) for record in self.ask("list")["runs"]]
 
     def pick(self, wanted: str | None) -> Run:
         return pick_run(self.runs(), wanted, self.user, self.operator)
 
     def request(self, run: Run) -> dict[str, Any]:
-        return self._ask("request", run=run.id)
+        return self.ask("request", run=run.id)
 
     def probe(self, line: str, place: Mapping[str, Any], env: Mapping[str, str]) -> tuple[int, str]:
         """The exit code and output of a shell line, run as a job with this `workdir` would be."""
-        answer = self._ask("probe", line=line, place=dict(place), env=dict(env))
+        answer = self.ask(
+            "probe", line=line, place=dict(place), env=dict(env), account=self.account
+        )
         return answer["code"], answer["output"]
 
     def ask_to_stop(self, run: Run) -> None:
-        self._ask("stop", run=run.id, user=self.user)
+        self.ask("stop", run=run.id, user=self.user)
 
     def read(self, run: Run, offset: int | None, wait: float) -> tuple[Run, bytes]:
         """How the run stands, and its output past `offset` unless that is None."""
-        answer = self._ask("read", run=run.id, offset=offset, wait=wait)
+        answer = self.ask("read", run=run.id, offset=offset, wait=wait)
         return Run.from_record(answer["run"]), bytes.fromhex(answer["data"])
 
     def follow(self, run: Run, output: Callable[[bytes], object], to_the_end: bool = True) -> Run:
-        offset, began, told = 0, time.monotonic(), None
+        offset, began, told, warned = 0, time.monotonic(), None, None
         while True:
             run, data = self.read(run, offset, wait=1 if to_the_end else 0)
             offset += len(data)
+            if to_the_end and run.warning != warned:
+                log.warning("%s: %s", run.id, warned := run.warning)
             if data:
                 output(data)
             elif run.is_over or not to_the_end:
@@ -71,7 +83,7 @@ class Desk:
             if reason and reason != told:
                 log.info("%s is queued: %s", run.id, told := reason)
 
-    def _ask(self, call: str, **arguments: object) -> dict[str, Any]:
+    def ask(self, call: str, **arguments: object) -> dict[str, Any]:
         try:
             self._process.sendall(json.dumps({"call": call, **arguments}).encode() + b"\n")
             answer = self._answer()
@@ -80,7 +92,7 @@ class Desk:
             fix = "Runs do not depend on this connection. `glmctl runs` shows how they stand."
             raise GlmctlError(Problem(cause, fix, self.host.name)) from error
         if "error" in answer:
-            fix = "Make room, or mend the folder's permissions."
+            fix = "Make room, or mend the permissions. On NFS, set `container.user: login`."
             cause = f"the run records cannot be used: {answer['error']}"
             raise GlmctlError(Problem(cause, fix, self.host.name))
         return answer
@@ -104,7 +116,7 @@ def open_desk(inventory: Inventory, fleet: Fleet) -> Iterator[Desk]:
         problems += (problem for found in connected.failures.values() for problem in found)
         for name, host in connected.values.items():
             try:
-                desk = Desk(host, inventory.container_name(host.node))
+                desk = Desk(host, inventory)
             except Exception as error:
                 problems += problems_of(error, name)
                 continue

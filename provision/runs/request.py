@@ -1,9 +1,12 @@
 """All that the supervisor needs to carry a run out, and that its record keeps."""
 
-from dataclasses import asdict
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
 
+from provision.errors import BadInput, Problem
 from provision.jobs import (
     Job,
     Launch,
@@ -13,30 +16,70 @@ from provision.jobs import (
     resolve_job,
     shared_env,
 )
+from provision.runs.code import Snapshot, send_snapshot, take_snapshot
 from provision.runs.desk import Desk
 from provision.runs.patterns import PATTERNS
+from provision.runs.run import Run
+from provision.runs.secrets import secret_values
 from provision.runs.survey import Survey
-from provision.spec import Inventory
+from provision.spec import CodeSpec, Inventory
+
+Request = dict[str, Any]
 
 
-def make_request(inventory: Inventory, what: Launch, desk: Desk, found: Survey) -> dict[str, Any]:
-    job = resolve_job(inventory, what, found.site)
-    members = _members(inventory, job, desk)
+@dataclass(frozen=True)
+class Luggage:
+    """What a run brings from this machine. It is gathered before any connection is made."""
+
+    code: Snapshot | None
+    secrets: Mapping[str, str] = field(repr=False)
+
+
+def gather_luggage(inventory: Inventory, what: Launch) -> Luggage:
+    own = inventory.jobs.get(what.job or "")
+    names = [*(own.secrets if own else ()), *what.secrets]
+    env = {**(own.env if own else {}), **what.env}
+    secrets = secret_values(inventory, names, env, what.run_on or (own.run_on if own else "first"))
+    code, where = own.code if own else None, inventory.where("jobs", what.job or "", "code")
+    if what.code:
+        code, where = (
+            (code or CodeSpec.model_construct()).model_copy(update={"path": what.code}),
+            "--code",
+        )
+    return Luggage(take_snapshot(code, where) if code else None, secrets)
+
+
+def make_request(
+    inventory: Inventory, what: Launch, luggage: Luggage, desk: Desk, found: Survey
+) -> Request:
+    code = luggage.code
+    job = resolve_job(inventory, what, replace(found.site, code=code))
+    members = _members(inventory, job, desk, found)
     image, _, fingerprint = desk.image.partition(" ")
     return {
         "glmctl": version("glmctl"),
+        "token": os.urandom(4).hex(),
         "job": job.name,
         "user": desk.user,
         "operator": desk.operator,
+        "account": desk.account,
+        "desk": _member(desk, desk.host.name),
+        "nodes": len(found.site.slots),
+        "priority": what.priority,
         "command": job.command,
         "run_on": job.run_on,
         "workdir": job.workdir,
+        "own_workdir": bool(code or job.edited) or found.is_closed_to_user(job.workdir),
         "activate": job.activate,
+        "code": code.describe() if code else None,
+        "outputs": list(job.outputs),
+        "secrets": list(luggage.secrets),
         "files": dict(job.files),
         "hostfile": job.hostfile,
         "edits": [asdict(edit) for edit in job.edits],
         "edited": dict(job.edited),
         "needs": dict(job.needs),
+        "writable": found.writable,
         "stop_at_step": job.stop_at_step,
         "env_file": render_env_file(shared_env([member["env"] for member in members])),
         "members": members,
@@ -50,11 +93,33 @@ def make_request(inventory: Inventory, what: Launch, desk: Desk, found: Survey) 
     }
 
 
-def _members(inventory: Inventory, job: Job, desk: Desk) -> list[dict[str, Any]]:
-    known = {member["host"]: member for member in desk.roster["members"]}
+def submit(request: Request, luggage: Luggage, desk: Desk) -> Run:
+    """The request goes last: until then nothing refers to what was sent."""
+    _check_discreet(request, luggage.secrets)
+    if luggage.code:
+        send_snapshot(luggage.code, desk)
+    if luggage.secrets:
+        desk.ask("confide", token=request["token"], values=luggage.secrets)
+    return Run.from_record(desk.ask("submit", request=request))
+
+
+def _check_discreet(request: Request, secrets: Mapping[str, str]) -> None:
+    envs = (value for member in request["members"] for value in member["env"].values())
+    typed = "\0".join([request["command"], request["inventory"]["text"], *envs])
+    for name, value in secrets.items():
+        if len(value) >= 8 and value in typed:  # a shorter one could be there by chance
+            cause = f"the value of {name} is in the command, `env` or inventory, which are recorded"
+            raise BadInput(Problem(cause, f"Let the job read {name} from its environment."))
+
+
+def _member(desk: Desk, host: str) -> dict[str, Any]:
+    return {key: desk.members[host][key] for key in ("host", "container", "address", "slots")}
+
+
+def _members(inventory: Inventory, job: Job, desk: Desk, found: Survey) -> list[dict[str, Any]]:
     members = []
-    for node in (node for node in inventory.nodes if not node.spare):
-        member = {key: known[node.name][key] for key in ("host", "container", "address", "slots")}
+    for node in (node for node in inventory.nodes if node.name in found.candidates):
+        member = _member(desk, node.name)
         member["hostfile_line"] = render_hostfile([(member["container"], member["slots"])])
         members.append(member | {"env": host_env(inventory, node) | dict(job.env)})
     return members

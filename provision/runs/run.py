@@ -28,11 +28,20 @@ class Run:
     ended: str | None = None
     folder: str | None = None  # of the record, as a container sees it
     save_dir: str | None = None
+    results: list[str] = field(default_factory=list)  # folders with what it wrote
+    priority: int | None = None
+    code: dict[str, Any] | None = None  # snapshot, files, commit, dirty
+    warning: str | None = None
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
         known = {item.name for item in fields(cls)}
         return cls(**{key: value for key, value in record.items() if key in known})
+
+    @property
+    def launcher(self) -> str | None:
+        """Where people share a login, their own account tells them apart."""
+        return self.user if self.operator in (None, self.user) else f"{self.user} ({self.operator})"
 
     @property
     def is_over(self) -> bool:

@@ -3,7 +3,10 @@
 import base64
 import json
 import shlex
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from itertools import islice
+from pathlib import PurePosixPath
 from typing import Any
 
 from provision.accelerators import ACCELERATORS
@@ -48,9 +51,19 @@ class Container:
 @dataclass(frozen=True)
 class Survey:
     site: Site
+    container: Container
+    candidates: Collection[str]  # the hosts that the run may be given
+    writable: list[str]  # mounts
     driver: str | None = None
     software: dict[str, str] | None = None
     has_rdma: bool | None = None
+
+    def is_closed_to_user(self, workdir: str) -> bool:
+        """A person cannot write to the image's work folder, so they get a version of their own."""
+        inventory = self.container.inventory
+        mounted = [*(mount.target for mount in inventory.mounts), inventory.storage or "/dev"]
+        is_mounted = any(map(PurePosixPath(workdir).is_relative_to, mounted))
+        return bool(self.container.desk.account) and not is_mounted
 
     def hardware(self, inventory: Inventory, job: Job) -> dict[str, Any]:
         card, slots = self.site.card, list(self.site.slots.values())
@@ -69,13 +82,21 @@ class Survey:
         }
 
 
-def survey(inventory: Inventory, desk: Desk, thorough: bool) -> Survey:
+def survey(inventory: Inventory, desk: Desk, nodes: int | None, thorough: bool) -> Survey:
     """Only a preset needs the thorough look, which waits for the vendor's tool."""
-    container, slots = Container(inventory, desk), _slots(inventory, desk)
+    container, everyone = Container(inventory, desk), _slots(inventory, desk)
+    slots = dict(islice(everyone.items(), nodes))
+    candidates = _interchangeable(everyone, slots) if thorough else list(everyone)
+    writable = _writable_mounts(container)
     shared = inventory.storage and f"{inventory.storage}/{inventory.name}"
     shared = shared or (desk.roster["checkpoints"] if len(slots) == 1 else None)
     if not thorough:
-        return Survey(Site(slots, container, card_of(inventory), shared_folder=shared))
+        return Survey(
+            Site(slots, container, card_of(inventory), shared_folder=shared),
+            container,
+            candidates,
+            writable,
+        )
 
     vendor = ACCELERATORS[inventory.accelerator]
     devices = (
@@ -94,14 +115,44 @@ def survey(inventory: Inventory, desk: Desk, thorough: bool) -> Survey:
     )
     return Survey(
         site,
+        container,
+        candidates,
+        writable,
         driver=devices[0].driver if devices else None,
         software=json.loads(versions.splitlines()[-1]) if versions else None,
         has_rdma=container.has("/dev/infiniband"),
     )
 
 
+def _interchangeable(everyone: Mapping[str, int], chosen: Mapping[str, int]) -> list[str]:
+    """A preset's layout is fixed at launch, so only hosts with the same slots can stand in."""
+    sizes = set(chosen.values())
+    return [host for host in everyone if everyone[host] in sizes] if len(sizes) == 1 else [*chosen]
+
+
+def _writable_mounts(container: Container) -> list[str]:
+    inventory, desk = container.inventory, container.desk
+    mounts = {
+        index: mount.target for index, mount in enumerate(inventory.mounts) if not mount.read_only
+    }
+    if not mounts or not desk.account:
+        return []
+    tests = (f"test -w {shlex.quote(path)} || echo {index}" for index, path in mounts.items())
+    problems = [
+        Problem(
+            f"{desk.user} cannot write to the mount {mounts[index]}",
+            f"Mend its permissions, or mark it `:ro` ({inventory.where('mounts', index)}).",
+            desk.host.name,
+        )
+        for index in map(int, (container.output("\n".join(tests)) or "").split())
+    ]
+    if problems:
+        raise BadInput(*problems)
+    return list(mounts.values())
+
+
 def _slots(inventory: Inventory, desk: Desk) -> dict[str, int]:
-    known = {member["host"]: member["slots"] for member in desk.roster["members"]}
+    known = {host: member["slots"] for host, member in desk.members.items()}
     hosts = [node.name for node in inventory.nodes if not node.spare]
     if absent := [host for host in hosts if host not in known]:
         cause = "is in the inventory, but not yet in the cluster"

@@ -4,6 +4,7 @@ from provision.spec.hosts import fold_hosts
 from provision.spec.load import find_inventory, load_inventory, parse_inventory
 from provision.spec.model import (
     CardSpec,
+    CodeSpec,
     ContainerSpec,
     Edit,
     ImageSpec,
@@ -18,6 +19,7 @@ from provision.spec.values import check_env_name
 
 __all__ = [
     "CardSpec",
+    "CodeSpec",
     "ContainerSpec",
     "Edit",
     "ImageSpec",

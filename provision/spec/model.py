@@ -86,6 +86,7 @@ class ContainerSpec(Spec):
     memlock: values.Memlock = -1
     privileged: bool = False
     host_pid: bool = False
+    user: values.ContainerUser = "root"
 
 
 class Mount(Spec):
@@ -126,6 +127,16 @@ class Edit(Spec):
     replace: values.Text
 
 
+class CodeSpec(Spec):
+    path: values.LocalPath
+    exclude: tuple[values.Line, ...] = ()  # as in .gitignore
+    limit: values.Shm = 200 * 2**20
+
+    @classmethod
+    def _from_text(cls, text: str) -> object:
+        return {"path": text}
+
+
 class JobSpec(Spec):
     command: values.Command
     run_on: values.RunOn = "first"
@@ -134,6 +145,9 @@ class JobSpec(Spec):
     env: values.Env = {}
     hostfile: values.Line | None = None  # another place for it
     edits: tuple[Edit, ...] = ()
+    code: CodeSpec | None = None
+    outputs: tuple[values.OutputPath, ...] = ()
+    secrets: tuple[values.EnvName, ...] = ()
 
     @classmethod
     def _from_text(cls, text: str) -> object:

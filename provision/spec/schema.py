@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from types import UnionType
 from typing import get_args, get_origin
 
 from pydantic import BaseModel, ValidationError
@@ -16,6 +17,7 @@ _EXAMPLES = {
     "nodes": "nodes: [gpu01, gpu02]",
     "host": "host: gpu01",
     "command": "command: bash train.sh",
+    "path": "path: .",
     "file": "file: scripts/train.sh",
     "find": "find: NUM_WORKERS=32",
     "replace": "replace: NUM_WORKERS=$NNODES",
@@ -106,5 +108,7 @@ def _known_keys(section: Keys) -> list[str]:
             kind = kind.model_fields[str(key)].annotation
         else:
             kind = get_args(kind)[1 if get_origin(kind) is Mapping else 0]
+        if isinstance(kind, UnionType):  # an optional section
+            kind = get_args(kind)[0]
     assert isinstance(kind, type) and issubclass(kind, BaseModel)
     return sorted(kind.model_fields)

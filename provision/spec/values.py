@@ -107,6 +107,10 @@ def _inner_path(text: str) -> str:
     return posixpath.normpath(text)
 
 
+def _output_path(text: str) -> str:
+    return _container_path(_host_path(text)) if text.startswith("/") else _inner_path(text)
+
+
 def _size(value: object) -> int:
     match = _SIZE.fullmatch(str(value).strip().lower())
     if match:
@@ -194,7 +198,9 @@ Line = Annotated[str, AfterValidator(_line)]
 Text = Annotated[str, AfterValidator(_text)]
 InnerPath = Annotated[Line, AfterValidator(_inner_path)]
 Command = Annotated[str, AfterValidator(_text), AfterValidator(_filled)]
-Env = Mapping[Annotated[str, AfterValidator(_env_name)], Text]
+EnvName = Annotated[str, AfterValidator(_env_name)]
+Env = Mapping[EnvName, Text]
+OutputPath = Annotated[Line, AfterValidator(_output_path)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Slots = Annotated[int, Field(ge=1, le=1024)]
 Shm = Annotated[int, BeforeValidator(_shm)]
@@ -212,6 +218,7 @@ Subnet = Annotated[IPv4Network, BeforeValidator(_subnet)]
 
 Accelerator = Annotated[str, _one_of(*ACCELERATORS, aliases=_ACCELERATOR_ALIASES)]
 NetworkMode = Annotated[Literal["overlay", "host"], _one_of("overlay", "host")]
+ContainerUser = Annotated[Literal["root", "login"], _one_of("root", "login")]
 RunOn = Annotated[Literal["first", "all"], _one_of("first", "all")]
 
 User = Annotated[str, _matching(USER, "a user name", "Use letters, digits and _ . @ -")]

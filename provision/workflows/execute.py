@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from provision.cluster.accounts import login_account
 from provision.cluster.node_program import is_unreached, node_command, node_failure
 from provision.errors import BadInput, GlmctlError, Problem
 from provision.remote import Fleet, Host, Result, Trust, fan_out, naming
@@ -41,7 +42,10 @@ def execute(
 
     def run(host: Host) -> Result:
         container = inventory.container_name(host.node)
-        script = shlex.join(words) if on_host else node_command(container, "execute", *words)
+        script = shlex.join(words)
+        if not on_host:
+            account = login_account(inventory, host)
+            script = node_command(container, "execute", *words, account=account)
         with host.start(script, timeout=None) as process:
             if on_host:  # in a container, the open input is how the command knows we are here
                 process.feed(())
@@ -67,11 +71,14 @@ def shell(inventory: Inventory, host: str | None = None, *, trust: Trust | None 
     """A shell in one container, on this process's standard streams. Returns its exit code."""
     node = find_node(inventory, host)
     terminal = terminal_size()
-    script = node_command(
-        inventory.container_name(node), "shell", terminal=terminal and terminal[0]
-    )
     with Fleet(trust) as fleet:
         connected = fleet.connect([node]).or_raise(BadInput)[node.name]
+        script = node_command(
+            inventory.container_name(node),
+            "shell",
+            terminal=terminal and terminal[0],
+            account=login_account(inventory, connected),
+        )
         with naming(node.name), connected.start(script, timeout=None, terminal=terminal) as process:
             return interact(process, is_terminal=bool(terminal))
 

@@ -12,7 +12,7 @@ from provision.jobs import BadLayout, Launch, check_launch, combinations, is_pre
 from provision.remote import Trust
 from provision.report.model import Report
 from provision.runs.desk import Desk
-from provision.runs.request import make_request
+from provision.runs.request import gather_luggage, make_request, submit
 from provision.runs.run import Run
 from provision.runs.survey import Survey, survey
 from provision.spec import Inventory
@@ -40,8 +40,10 @@ def launch(
 ) -> Launched:
     """Submit a run. With `output`, follow it to its end; without, return at once."""
     check_launch(inventory, what)
+    luggage = gather_luggage(inventory, what)
     with connected_desk(inventory, trust) as desk:
-        run = desk.submit(make_request(inventory, what, desk, _survey(inventory, what, desk)))
+        request = make_request(inventory, what, luggage, desk, _survey(inventory, what, desk))
+        run = submit(request, luggage, desk)
         return _see_through(desk, run, output, is_preset(inventory, what))
 
 
@@ -50,8 +52,9 @@ def launch_request(
 ) -> dict[str, Any]:
     """The very request that `launch` would submit."""
     check_launch(inventory, what)
+    luggage = gather_luggage(inventory, what)
     with connected_desk(inventory, trust) as desk:
-        return make_request(inventory, what, desk, _survey(inventory, what, desk))
+        return make_request(inventory, what, luggage, desk, _survey(inventory, what, desk))
 
 
 def sweep(
@@ -67,17 +70,22 @@ def sweep(
     chosen = combinations(values)
     launches = [replace(what, settings={**what.settings, **pairs}) for pairs in chosen]
     check_launch(inventory, launches[0])
+    luggage = gather_luggage(inventory, what)
     with connected_desk(inventory, trust) as desk:
         found = _survey(inventory, what, desk)
         requests, refusals = {}, {}
         for index, one in enumerate(launches):
             try:
-                requests[index] = make_request(inventory, one, desk, found)
+                requests[index] = make_request(inventory, one, luggage, desk, found)
             except BadLayout as error:
                 refusals[index] = error.problems[0]
         if not requests:
             raise BadInput(*dict.fromkeys(refusals.values()))
-        runs = {} if dry_run else {index: desk.submit(asked) for index, asked in requests.items()}
+        runs = (
+            {}
+            if dry_run
+            else {index: submit(asked, luggage, desk) for index, asked in requests.items()}
+        )
         return [
             Trial(
                 pairs,
@@ -89,7 +97,7 @@ def sweep(
 
 
 def _survey(inventory: Inventory, what: Launch, desk: Desk) -> Survey:
-    found = survey(inventory, desk, thorough=is_preset(inventory, what))
+    found = survey(inventory, desk, what.nodes, thorough=is_preset(inventory, what))
     if not roster.matches(inventory, desk.roster):
         log.warning("%s has changes that take effect with `glmctl swarm up`", inventory.where())
     return found

@@ -45,14 +45,18 @@ def stop(
     run: str | None = None,
     *,
     dry_run: bool = False,
+    confirm: Callable[[Run | None], bool] | None = None,
     trust: Trust | None = None,
 ) -> Run:
-    """Returns once no rank is left. A run that is over keeps its state."""
+    """Returns once no rank is left. A run that is over keeps its state.
+
+    `confirm` is asked about another's run, and with None about one whose record is out of reach.
+    """
     with Fleet(trust) as fleet, ExitStack() as stack:
         try:
             desk = stack.enter_context(open_desk(inventory, fleet))
         except BadInput as error:
-            if run is None or dry_run:
+            if run is None or dry_run or not (confirm and confirm(None)):
                 raise
             sweep(inventory, fleet, run_id(run), [node.name for node in inventory.nodes])
             cause = "its ranks are ended on the hosts that answer, but its record is out of reach"
@@ -62,6 +66,9 @@ def stop(
         if dry_run:
             return found
         if not found.is_over:
+            if not desk.owns(found) and not (confirm and confirm(found)):
+                cause = f"{found.id} was launched by {found.launcher}"
+                raise BadInput(Problem(cause, "To stop it all the same, add --yes."))
             [found] = stop_runs(desk, [found])
         # The supervisor may be down, or have given up on a host that has since come back.
         unsure = found.reason or not found.is_over

@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, suppress
+from dataclasses import replace
 
+from provision.cluster.accounts import custodian
 from provision.cluster.apply import Plan, apply, changes_of, make_plan
 from provision.cluster.blueprint import Blueprint, draw
 from provision.cluster.checks import check_hosts, check_identity
@@ -38,6 +40,7 @@ def swarm_up(
         want = blueprint(inventory, facts, supply)
         if problems := check_identity(inventory, facts, force) or check_hosts(want, facts):
             raise BadInput(*problems)
+        want = replace(want, custodian=custodian(inventory, fleet[inventory.nodes[0].name]))
         plan = make_plan(UP, want, facts)
         _spare_live_runs(plan, force)
         _warn_of_leftovers(facts, unreachable=gone)

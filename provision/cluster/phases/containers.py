@@ -39,6 +39,8 @@ class RemoveContainer(Change):
                 started = set(call_node(host, container.id, "inspect")["runs"]) - set(
                     container.runs
                 )
+                for run in () if started else container.runs:  # forced; its results are kept
+                    call_node(host, container.id, "sweep", run, timeout=3600)
                 if container.has_links and not started:
                     call_node(host, container.id, "unlink")
         if started:

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import json
+import posixpath
 import tarfile
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -40,6 +41,9 @@ class WriteFiles(Change):
 def _packed(files: Files) -> bytes:
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as archive:
+        folder = tarfile.TarInfo(posixpath.basename(names.SHARED_FOLDER))
+        folder.type, folder.mode = tarfile.DIRTYPE, 0o755
+        archive.addfile(folder)
         for name, content in files.items():
             entry = tarfile.TarInfo(name)
             entry.size, entry.mode = len(content), 0o600 if name.endswith("_key") else 0o644
@@ -61,6 +65,8 @@ def files_by_host(want: Blueprint) -> dict[str, Files]:
         "version": names.VERSION,
         "workdir": inventory.container.workdir,
         "activate": inventory.container.activate,
+        "as_login": inventory.container.user == "login",
+        "custodian": want.custodian,
         "launch_files": launch_files_for(inventory, {m.name: m.slots for m in want.members}),
         "interface_env": INTERFACE_ENV,
         "subnet": str(overlay.subnet) if overlay else None,

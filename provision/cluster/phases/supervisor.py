@@ -77,7 +77,7 @@ class CreateSupervisor(Change):
 
 def _digest(want: Blueprint, image: str | None, pinned_to: str | None) -> str:
     overlay = want.overlay and want.overlay.digest
-    return digest([image, pinned_to, overlay, records_mount(want), program_files()])
+    return digest([image, pinned_to, overlay, records_mount(want), want.custodian, program_files()])
 
 
 def _is_current(want: Blueprint, facts: Facts) -> bool:

@@ -1,0 +1,89 @@
+"""The code that launches have sent: files by their digest, and a manifest for each snapshot.
+
+A manifest is a list of [path, digest, kind]. It is of no use until a request names it, and
+`launch` submits only once all its files are here.
+"""
+
+import hashlib
+import io
+import json
+import os
+import zlib
+from contextlib import suppress
+from typing import Dict, Iterable, Iterator, List, Tuple
+
+from . import accounts, peers
+from .files import HOST, decode, read, read_json, write
+
+Entry = List[str]
+Contents = Iterator[Tuple[Entry, bytes]]
+
+KEPT_SNAPSHOTS = 20
+
+
+def digest_of(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def _entries(manifest: bytes) -> List[Entry]:
+    return list(json.loads(decode(zlib.decompress(manifest))))
+
+
+class Store:
+    def __init__(self, root: str) -> None:
+        self.objects = os.path.join(root, "code", "objects")
+        self.manifests = os.path.join(root, "code", "manifests")
+
+    def offer(self, manifest: bytes) -> Tuple[str, List[str]]:
+        """The snapshot's id, and the digests of the files that are not here yet."""
+        write(os.path.join(self.manifests, digest_of(manifest)), manifest)
+        os.makedirs(self.objects, exist_ok=True)
+        wanted = {digest for _, digest, _ in _entries(manifest)}
+        return digest_of(manifest), sorted(wanted - set(os.listdir(self.objects)))
+
+    def put(self, data: bytes) -> None:
+        write(os.path.join(self.objects, digest_of(data)), data)
+
+    def _read(self, folder: str, name: str) -> bytes:
+        data = read(os.path.join(folder, os.path.basename(name)))
+        if data is None:
+            raise OSError("the run's code is no longer in {}; launch again".format(folder))
+        return data
+
+    def contents(self, snapshot: str) -> Contents:
+        for entry in _entries(self._read(self.manifests, snapshot)):
+            yield entry, self._read(self.objects, entry[1])
+
+    def prune(self, in_use: Iterable[str]) -> None:
+        """Keep the newest snapshots and those in use. It waits until there is a batch to drop."""
+        names = os.listdir(self.manifests) if os.path.isdir(self.manifests) else []
+        if len(names) < KEPT_SNAPSHOTS * 3 // 2:
+            return
+        # Listed first: a file that arrives from now on belongs to a manifest that is kept.
+        unused = {name for name in os.listdir(self.objects) if not name.startswith(".")}
+        paths = [os.path.join(self.manifests, name) for name in names if not name.startswith(".")]
+        keep = set(in_use)
+        for path in sorted(paths, key=os.path.getmtime)[:-KEPT_SNAPSHOTS]:
+            if os.path.basename(path) not in keep:
+                os.unlink(path)
+        for name in os.listdir(self.manifests):
+            if not name.startswith("."):
+                unused -= {entry[1] for entry in _entries(self._read(self.manifests, name))}
+        for name in unused:
+            with suppress(FileNotFoundError):
+                os.unlink(os.path.join(self.objects, name))
+
+
+def send_code(snapshot: str) -> None:
+    """For a host that cannot see the records."""
+    host, packed = read_json(HOST), []
+    with accounts.acting_as(host["custodian"]):
+        for entry, data in Store(host["records"]).contents(snapshot):
+            packed += [json.dumps([entry, len(data)]).encode(), b"\n", data]
+    peers.answer(b"".join(packed))
+
+
+def received_code(holder: Dict[str, str], port: int, snapshot: str) -> Contents:
+    stream = io.BytesIO(peers.ask(holder, port, "send_code", snapshot))
+    sizes = (json.loads(line.decode()) for line in iter(stream.readline, b""))
+    return ((entry, stream.read(size)) for entry, size in sizes)

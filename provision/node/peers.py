@@ -1,0 +1,35 @@
+"""Asking the node program in another container."""
+
+import subprocess
+import sys
+from typing import List
+
+from .files import Json, decode
+from .ssh import client_options
+
+ANSWER = b"glmctl-answer\n"  # what comes before it is a login script's
+KEEPALIVE = ["ConnectTimeout 3", "ServerAliveInterval 2", "ServerAliveCountMax 4"]
+
+
+def ssh_argv(member: Json, port: int, *words: str) -> List[str]:
+    options = ["-o" + option for option in client_options(port) + KEEPALIVE]
+    destination = member["address"] or member["container"]
+    return ["ssh", "-F", "/dev/null", *options, destination, " ".join(["glmctl-node", *words])]
+
+
+def ask(member: Json, port: int, *words: str) -> bytes:
+    done = subprocess.run(
+        ssh_argv(member, port, *words),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+    )
+    if done.returncode:
+        said = (decode(done.stderr).strip().splitlines() or ["no answer"])[-1]
+        raise OSError("{}: {}".format(member["host"], said.replace("glmctl: ", "", 1)))
+    return done.stdout.partition(ANSWER)[2]
+
+
+def answer(data: bytes) -> None:
+    sys.stdout.buffer.write(ANSWER + data)
+    sys.stdout.buffer.flush()

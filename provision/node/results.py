@@ -1,0 +1,82 @@
+"""What a run writes must outlive its container.
+
+`outputs` are linked to the run's results folder before it starts. Anything else that it writes
+under a work folder on the container's own disk is copied there when it ends.
+"""
+
+import os
+import shutil
+from contextlib import suppress
+from typing import Dict, Iterator, List
+
+from .files import Json, is_mounted
+from .launch_files import TARGETS
+
+
+def _outputs(order: Json) -> Dict[str, str]:
+    """Where each output that would be lost is, and where it is kept."""
+    places = {}
+    for name in order["outputs"]:
+        path = os.path.normpath(os.path.join(order["workdir"], name))
+        inside = os.path.relpath(path, order["workdir"])
+        kept = "outputs" + path if inside.startswith("..") else os.path.join("work", inside)
+        if not is_mounted(os.path.dirname(path)):
+            places[path] = os.path.join(order["results"], kept)
+    return places
+
+
+def link_outputs(order: Json) -> List[str]:
+    """Returns the folders that the links lead to, for the run's user to make."""
+    linked = []
+    for path, kept in _outputs(order).items():
+        with suppress(OSError):
+            os.rmdir(path)  # if it is empty
+        if os.path.islink(path) and os.readlink(path).endswith(kept[len(order["results"]) :]):
+            os.unlink(path)  # an earlier run's
+        if not os.path.lexists(path):
+            os.makedirs(os.path.dirname(path), exist_ok=True)
+            os.symlink(kept, path)
+            linked.append(kept)
+    return linked
+
+
+def unlink_outputs(order: Json) -> None:
+    for path, kept in _outputs(order).items():
+        if os.path.islink(path) and os.readlink(path) == kept:
+            os.unlink(path)
+
+
+def collect(order: Json, since: float) -> None:
+    sources = {order["original"]: os.path.join(order["results"], "work"), **_outputs(order)}
+    for source, kept in sources.items():
+        if os.path.isdir(source) and not is_mounted(source):
+            # Hosts may have written the same names, so each but the first gets its own folder.
+            top, _, rest = os.path.relpath(kept, order["results"]).partition("/")
+            target = os.path.join(order["results"], top + order["results_suffix"], rest)
+            for path in _written(source, since):
+                copy = os.path.join(target, os.path.relpath(path, source))
+                os.makedirs(os.path.dirname(copy), exist_ok=True)
+                if not os.path.lexists(copy):
+                    shutil.copy2(path, copy, follow_symlinks=False)
+
+
+def _written(folder: str, since: float) -> Iterator[str]:
+    for parent, folders, files in os.walk(folder):
+        folders[:] = [
+            name
+            for name in folders
+            if name != "__pycache__" and not os.path.ismount(os.path.join(parent, name))
+        ]
+        for path in (os.path.join(parent, name) for name in files):
+            is_launch_file = os.path.islink(path) and os.readlink(path) in TARGETS.values()
+            if os.path.isfile(path) and not is_launch_file and os.lstat(path).st_ctime >= since:
+                yield path
+
+
+def found(order: Json) -> List[str]:
+    """The run's folders of results that hold anything."""
+    names = [
+        name + suffix for name in ("work", "outputs") for suffix in {"", order["results_suffix"]}
+    ]
+    folders = [os.path.join(order["results"], name) for name in [*names, "checkpoints"]]
+    return [folder for folder in folders if any(files for _, _, files in os.walk(folder))]

@@ -1,0 +1,82 @@
+"""Setting a host up for an attempt, and clearing up after it."""
+
+import os
+import shutil
+from typing import List
+
+from . import accounts, launch_files, peers, results, secrets, work_copy
+from .code_store import Contents, Store, received_code
+from .environment import missing_paths
+from .files import HOST, Json, loads, read_json, write, write_json
+from .share import MARK, Share, shares
+
+
+def prepare(share: Share, order: Json) -> None:
+    host, account = read_json(HOST), order["account"]
+    for other in shares():  # one run to a host: anything else here is left over
+        if other.key != share.key:
+            try:
+                finish(other, "another run took its host")
+            except OSError:
+                if other.processes():
+                    raise
+            shutil.rmtree(other.folder)
+    accounts.enrol(account)
+    with accounts.acting_as(account):
+        for missing in missing_paths(dict(order, workdir=order["original"])):
+            raise OSError(missing)
+    if order["secrets"]:
+        values = peers.ask(order["desk"], host["ssh_port"], "hand_over", order["token"])
+        secrets.keep(share.key, loads(values))
+    _make_folders(share, order, host)
+    order["env"].update({MARK: share.key, "GLMCTL_FILES": share.files})
+    for name, content in order["files"].items():
+        write(os.path.join(share.files, name), content)
+    launch_files.put(order)
+    write_json(share.order_path, order)
+
+
+def _make_folders(share: Share, order: Json, host: Json) -> None:
+    account = order["account"]
+    if not order["is_shared"]:
+        os.makedirs(order["results"], exist_ok=True)
+        os.chmod(order["results"], 0o1777)
+    code, linked = _code(order, host), results.link_outputs(order)
+    with accounts.acting_as(account):
+        made = work_copy.make(order, code) if order["makes_workdir"] else {}
+        for folder in [order["env"]["GLMCTL_SAVE_DIR"], *linked]:
+            os.makedirs(folder, exist_ok=True)
+    write_json(share.folder + "/made.json", made)
+
+
+def _code(order: Json, host: Json) -> Contents:
+    if not (order["snapshot"] and order["makes_workdir"]):
+        return iter(())
+    if host["records"]:
+        return Store(host["records"]).contents(order["snapshot"])
+    return received_code(order["desk"], host["ssh_port"], order["snapshot"])
+
+
+def finish(share: Share, why: str) -> List[str]:
+    """End the run's processes and keep its results. Returns the folders that hold them."""
+    order = share.order()
+    began = os.path.getmtime(share.order_path) if order else 0
+    stuck = share.end(why)
+    secrets.forget(share.key)
+    if not order:
+        return []
+    done = share.folder + "/finished.json"
+    if not os.path.exists(done):
+        launch_files.put(read_json(HOST))
+        results.unlink_outputs(order)
+        made = read_json(share.folder + "/made.json")
+        with accounts.acting_as(order["account"]):
+            if made:
+                launch_files.withdraw(order)
+                work_copy.clear(order["workdir"], made)
+            results.collect(order, began)
+            folders = results.found(order)
+        write_json(done, {"results": folders})
+    if stuck:
+        raise OSError("processes {} outlived SIGKILL".format(sorted(stuck)))
+    return list(read_json(done)["results"])

@@ -1,0 +1,67 @@
+"""Which files of a code folder count: git's own answer in a repository, else .gitignore's."""
+
+import os
+import subprocess
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+NEVER = (".git", "__pycache__/")
+
+Rules = Sequence[tuple[str, GitIgnoreSpec]]  # each with the folder that it speaks for
+
+
+def list_code(folder: Path, exclude: Sequence[str]) -> list[str]:
+    excluded = GitIgnoreSpec.from_lines([*NEVER, *exclude])
+    return sorted(excluded.match_files(set(_unignored(folder, excluded)), negate=True))
+
+
+def git_state(folder: Path) -> dict[str, object]:
+    lines = _git(folder, "status", "--porcelain=v2", "--branch", "--", ".")
+    if lines is None:
+        return {"commit": None, "dirty": None}
+    status = lines.splitlines()
+    commit = status[0].split()[-1]  # "# branch.oid ..."
+    dirty = any(not line.startswith("#") for line in status)
+    return {"commit": None if commit == "(initial)" else commit, "dirty": dirty}
+
+
+def _git(folder: Path, *words: str) -> str | None:
+    try:
+        argv = ["git", "--no-optional-locks", "-C", str(folder), *words]
+        done = subprocess.run(argv, capture_output=True, stdin=subprocess.DEVNULL)
+    except FileNotFoundError:
+        return None
+    return None if done.returncode else os.fsdecode(done.stdout)
+
+
+def _unignored(folder: Path, excluded: GitIgnoreSpec) -> Iterator[str]:
+    listed = _git(folder, "ls-files", "-z", "--cached", "--others", "--exclude-standard")
+    if not listed:  # also where an outer repository ignores the whole folder
+        yield from _walk(folder, "", [], excluded)
+        return
+    for name in listed.rstrip("\0").split("\0"):
+        path = os.path.join(folder, name)
+        if os.path.isdir(path) and not os.path.islink(path):  # a submodule, or a nested repository
+            if os.path.exists(f"{path}/.git"):
+                yield from (os.path.join(name, inner) for inner in _unignored(Path(path), excluded))
+        else:
+            yield name
+
+
+def _walk(root: Path, prefix: str, rules: Rules, excluded: GitIgnoreSpec) -> Iterator[str]:
+    ignore_file = root / prefix / ".gitignore"
+    if ignore_file.is_file():
+        lines = ignore_file.read_text("utf-8-sig", errors="replace").splitlines()
+        rules = [(prefix, GitIgnoreSpec.from_lines(lines)), *rules]
+    for entry in os.scandir(root / prefix):
+        is_folder = entry.is_dir(follow_symlinks=False)
+        name = prefix + entry.name + "/" * is_folder
+        verdicts = (spec.check_file(name.removeprefix(base)).include for base, spec in rules)
+        if next((verdict for verdict in verdicts if verdict is not None), False):
+            continue
+        if not is_folder:
+            yield name
+        elif not excluded.match_file(name):
+            yield from _walk(root, name, rules, excluded)
