@@ -10,7 +10,7 @@ EXAMPLE_mlu := inventory/mlu370-2x8.yaml
 measure = run=$$($1 launch --detach $2) && $1 logs --exit-status $$run && $1 report $$run && \
 	$1 report $$run --json --html build/$3.html >build/$3.new && mv build/$3.new build/$3.json
 
-.PHONY: demo test lint lab lab-down lock setup-tool setup-demo setup-test
+.PHONY: demo test bench lint lab lab-down lock setup-tool setup-demo setup-test
 .PHONY: reproduce-gpu reproduce-mlu reproduce-lab compare
 
 demo: lab  ## Train GLM across two lab hosts, on the CPU
@@ -19,6 +19,9 @@ demo: lab  ## Train GLM across two lab hosts, on the CPU
 
 test: setup-test
 	$(AS_LAB) $(BIN)/pytest -n 2 --dist loadgroup $(TESTS)
+
+bench: setup-test
+	$(AS_LAB) $(BIN)/python -m benchmarks.edit_loop
 
 lint: setup-test
 	$(BIN)/ruff check .

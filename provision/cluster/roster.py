@@ -50,7 +50,7 @@ def _shape(inventory: Inventory) -> str:
     settings = inventory.model_dump(
         mode="json", include={"accelerator", "network", "container", "mounts", "storage"}
     )
-    image = inventory.image.model_dump(include={"name", "base", "trainer"})
+    image = inventory.image.model_dump(include={"name", "base", "trainer", "pip"})
     nodes = [(node.name, node.address, node.slots, node.devices) for node in inventory.nodes]
     return digest([settings, image, nodes])
 

@@ -116,6 +116,7 @@ def _layer(
 def _run_step(engine: docker.APIClient, container: str, step: Step, where: str) -> None:
     files = Mirrors.of_this_machine().files(_STEP_FOLDER, step.uses_pip)
     files |= {file.name: file for file in step.files}
+    files["wanted.txt"] = "\n".join(step.wanted)
     with _archive() as (archive, stream):
         _add_files(archive, {f"{_STEP_FOLDER[1:]}/{name}": item for name, item in files.items()})
         engine.put_archive(container, "/", _sealed(archive, stream))

@@ -23,6 +23,7 @@ class Step:
     script: Path
     inputs: tuple[Path, ...] = ()
     uses_pip: bool = False
+    wanted: tuple[str, ...] = ()  # the lines of its wanted.txt
 
     @property
     def files(self) -> tuple[Path, ...]:
@@ -30,7 +31,8 @@ class Step:
 
     @cached_property
     def digest(self) -> str:
-        return short_hash(*(f"{file.name}\0{file.read_text('utf-8')}" for file in self.files))
+        texts = (f"{file.name}\0{file.read_text('utf-8')}" for file in self.files)
+        return short_hash(*texts, *self.wanted)
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ def recipe_for(spec: ImageSpec, workdir: str) -> Recipe:
         )
         trees.append(Tree.read(IMAGES / "trainer", TRAINER_FOLDER))
         settings.append("ENV PATH=/opt/glm-venv/bin:$PATH")
+    if spec.pip:
+        steps.append(Step(", ".join(spec.pip), IMAGES / "pip.sh", uses_pip=True, wanted=spec.pip))
     if spec.source:
         trees.append(_source(spec.source, workdir))
     return Recipe(spec.base or DEFAULT_BASE, tuple(steps), tuple(trees), tuple(settings))

@@ -83,7 +83,7 @@ def send_code(snapshot: str) -> None:
     peers.answer(b"".join(packed))
 
 
-def received_code(holder: Dict[str, str], port: int, snapshot: str) -> Contents:
-    stream = io.BytesIO(peers.ask(holder, port, "send_code", snapshot))
+def received_code(holder: Dict[str, str], snapshot: str) -> Contents:
+    stream = io.BytesIO(peers.ask(holder, "send_code", snapshot))
     sizes = (json.loads(line.decode()) for line in iter(stream.readline, b""))
     return ((entry, stream.read(size)) for entry, size in sizes)

@@ -40,7 +40,7 @@ class Conductor(threading.Thread):
         self.lost: Set[str] = set()
         self.failed_at: Optional[float] = None
         self.newer_epoch = 0
-        self.usage, self.port = Usage(hosts, self.request["run_on"]), roster["ssh_port"]
+        self.usage = Usage(hosts, self.request["run_on"])
 
     def _new_attempt(self, roster: Json) -> Json:
         save_dir = os.path.join(self.record.attempt_folder, "checkpoints")
@@ -78,7 +78,7 @@ class Conductor(threading.Thread):
         for link in self.links.values():
             link.close()
         if not self.newer_epoch:
-            secrets.release(self.request, self.port)
+            secrets.release(self.request)
         while not self.newer_epoch and not self._record_outcome():
             time.sleep(1)  # the disk is full; the outcome is worth waiting for
 

@@ -4,7 +4,7 @@ import subprocess
 import sys
 from typing import List
 
-from .files import Json, decode
+from .files import HOST, Json, decode, read_json
 from .ssh import client_options
 
 ANSWER = b"glmctl-answer\n"  # what comes before it is a login script's
@@ -17,9 +17,9 @@ def ssh_argv(member: Json, port: int, *words: str) -> List[str]:
     return ["ssh", "-F", "/dev/null", *options, destination, " ".join(["glmctl-node", *words])]
 
 
-def ask(member: Json, port: int, *words: str) -> bytes:
+def ask(member: Json, *words: str) -> bytes:
     done = subprocess.run(
-        ssh_argv(member, port, *words),
+        ssh_argv(member, read_json(HOST)["ssh_port"], *words),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

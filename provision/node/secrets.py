@@ -38,11 +38,11 @@ def hand_over(name: str) -> None:
     peers.answer(dumps(kept(name)))
 
 
-def release(request: Json, port: int) -> None:
+def release(request: Json) -> None:
     """Have the container that took the request forget its secrets."""
     if request.get("secrets"):
         with suppress(OSError):  # then it is down, and has forgotten already
-            peers.ask(request["desk"], port, "forget", request["token"])
+            peers.ask(request["desk"], "forget", request["token"])
 
 
 class Masker:

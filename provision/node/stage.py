@@ -26,7 +26,7 @@ def prepare(share: Share, order: Json) -> None:
         for missing in missing_paths(dict(order, workdir=order["original"])):
             raise OSError(missing)
     if order["secrets"]:
-        values = peers.ask(order["desk"], host["ssh_port"], "hand_over", order["token"])
+        values = peers.ask(order["desk"], "hand_over", order["token"])
         secrets.keep(share.key, loads(values))
     _make_folders(share, order, host)
     order["env"].update({MARK: share.key, "GLMCTL_FILES": share.files})
@@ -54,7 +54,7 @@ def _code(order: Json, host: Json) -> Contents:
         return iter(())
     if host["records"]:
         return Store(host["records"]).contents(order["snapshot"])
-    return received_code(order["desk"], host["ssh_port"], order["snapshot"])
+    return received_code(order["desk"], order["snapshot"])
 
 
 def finish(share: Share, why: str) -> List[str]:

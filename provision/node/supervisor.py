@@ -105,7 +105,7 @@ class Supervisor:
         elif state.get("state") == "running":
             self._conduct(record, state["hosts"])
         elif record.stop_request():
-            secrets.release(record.request(), read_json(ROSTER)["ssh_port"])
+            secrets.release(record.request())
             user = record.stop_request()["user"]
             record.update(state="stopped", stopped_by=user, ended=now(), reason=None)
         else:

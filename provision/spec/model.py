@@ -56,6 +56,7 @@ class ImageSpec(Spec):
     source: values.LocalPath | None = None
     builder: values.Line | None = None
     trainer: bool = True
+    pip: tuple[values.Line, ...] = ()
 
     @property
     def is_built(self) -> bool:

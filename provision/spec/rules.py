@@ -100,7 +100,7 @@ def devices_fill_slots(draft: Draft) -> Iterator[Fault]:
 def image_has_one_origin(draft: Draft) -> Iterator[Fault]:
     image = draft.file.image
     ready = "archive" if image.archive else "name"
-    for key in ("base", "source", "trainer"):
+    for key in ("base", "source", "trainer", "pip"):
         if getattr(image, key) and not image.is_built:
             yield Fault(
                 draft.root.line_of("image", key),

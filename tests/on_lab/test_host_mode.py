@@ -66,7 +66,9 @@ def test_containers_reach_each_other_by_name(glmctl):
 
 def test_records_and_checkpoints_outlive_down_without_storage(glmctl, settings):
     save = "hostname > $GLMCTL_SAVE_DIR/shard; echo saved"
-    run = glmctl.json("launch", "--run-on", "all", "--", "sh", "-c", save)
+    (glmctl.path.parent / "code").mkdir()
+    (glmctl.path.parent / "code/save.sh").write_text(save)
+    run = glmctl.json("launch", "--run-on", "all", "--code", "code", "--", "sh", "save.sh")
     glmctl("swarm", "down")
     assert glmctl.hosts[0].run("ls -A /shared/work; cat /shared/work/hostfile.txt").split() == [
         *("activate", "hostfile.txt"),

@@ -28,6 +28,11 @@ JOBS = {
         "hostfile": "tools/hosts",
         "edits": [{"file": "tools/go.sh", "find": "HOSTS=32", "replace": "HOSTS=$NNODES"}],
     },
+    "writes": {
+        "command": "mkdir -p saves; hostname | tee saves/x ckpt/$NODE_RANK /opt/out/$NODE_RANK",
+        "run_on": "all",
+        "outputs": ["ckpt", "/opt/out"],
+    },
     "odd": f"{PDSH} 'printenv ODD OWN | base64 -w0; echo'",
 }
 
@@ -124,6 +129,22 @@ def test_edits_a_hostfile_and_a_last_step_tame_an_unchanged_script(glmctl):
     assert first.run("cd /shared/code; ls -A tools; cat tools/go.sh") == f"go.sh\n{script}"
     request = json.loads(first.run(f"cat {run['folder']}/request.json"))
     assert request["edited"]["tools/go.sh"].startswith("HOSTS=$NNODES;")
+
+
+def test_what_a_job_writes_in_its_container_is_kept(glmctl):
+    run, first = glmctl.json("launch", "writes"), glmctl.hosts[0]
+    second = glmctl.container(glmctl.hosts[1])
+    kept = first.run(f"cd {run['folder']}/attempt-1; find work* outputs -type f").split()
+    assert sorted(kept) == [
+        *("outputs/opt/out/0", "outputs/opt/out/1", f"work-{second}/saves/x"),
+        *("work/ckpt/0", "work/ckpt/1", "work/saves/x"),
+    ]
+    assert len(run["results"]) == 3
+
+
+def test_ranks_that_do_not_know_of_each_other_are_warned_of(glmctl):
+    told = glmctl("launch", "--run-on", "all", "--", "env", "RANK=0", "WORLD_SIZE=1", "sleep", "1")
+    assert "each of its 2 hosts trains alone" in told.stderr
 
 
 def test_a_missing_command_fails_with_its_message(glmctl):

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from ruamel.yaml import YAML
 
 from provision.lab import fit_cards
 
@@ -14,27 +15,28 @@ pytestmark = [pytest.mark.lab, pytest.mark.trainer]
 RANK = """import os, time
 if os.environ["RANK"] == os.environ["DYING_RANK"]:
     print("own:", os.environ["NCCL_NOTE"], flush=True)
+    time.sleep(2)
     raise SystemExit(5)
 time.sleep(600)
 """
-ALL_REDUCE = """import torch, torch.distributed as dist
-dist.init_process_group("gloo")
-total = torch.tensor(dist.get_rank() + 1)
-dist.all_reduce(total)
-print("total:", int(total))
-"""
-JOBS = {
-    "script": "bash /shared/train.sh",
-    "torchrun": {
-        "run_on": "all",
-        "command": "torchrun --nnodes $NNODES --node-rank $NODE_RANK --master-addr $MASTER_ADDR "
-        "--master-port $MASTER_PORT --nproc-per-node $NPROC_PER_NODE /shared/all_reduce.py",
-    },
+EXAMPLES = Path(__file__).parents[2] / "examples"
+JOBS = {"script": "bash /shared/train.sh"} | {
+    name: job | {"code": EXAMPLES}
+    for name, job in YAML(typ="safe").load(EXAMPLES / "jobs.yaml")["jobs"].items()
 }
+TINY_MODEL = """from tokenizers import ByteLevelBPETokenizer
+from transformers import GPT2Config, GPT2LMHeadModel, PreTrainedTokenizerFast
+tokenizer = ByteLevelBPETokenizer()
+tokenizer.train_from_iterator(["a"], vocab_size=256, show_progress=False)
+PreTrainedTokenizerFast(tokenizer_object=tokenizer._tokenizer).save_pretrained("/shared/tiny")
+config = GPT2Config(vocab_size=256, n_positions=64, n_embd=32, n_layer=1, n_head=2)
+GPT2LMHeadModel(config).save_pretrained("/shared/tiny")
+"""
 
 
 def training_image(lab):
-    return {"base": lab.base_image, "trainer": True, "builder": lab.engine_url}
+    packages = ["transformers==5.27.1", "accelerate==1.16.0"]
+    return {"base": lab.base_image, "trainer": True, "pip": packages, "builder": lab.engine_url}
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -46,7 +48,7 @@ def cluster(glmctl, lab, tmp_path_factory):
 
     files = {
         "rank.py": RANK,
-        "all_reduce.py": ALL_REDUCE,
+        "tiny.py": TINY_MODEL,
         "train.sh": 'deepspeed "$@" /shared/rank.py | tee log.txt\nset +x',
     }
     for name, text in files.items():
@@ -91,10 +93,39 @@ def test_an_unchanged_script_that_exits_0_still_fails_with_its_rank(glmctl):
 def test_a_launch_on_one_host_is_judged_by_its_log(glmctl):
     run = glmctl.json("launch", "script", "--env", "DYING_RANK=0", "--", "--num_nodes=1", code=1)
     assert "exits with return code = 5" in run["reason"]
+    assert run["warning"].startswith("it holds 2 hosts and runs on 1")
 
 
-def test_torchrun_on_all(glmctl):
-    assert glmctl("launch", "torchrun").stdout.count("total: 3") == 2
+@pytest.mark.parametrize(
+    ("job", "result"), [("with-deepspeed", "saves"), ("with-torchrun", "line.pt")]
+)
+def test_the_examples_fit_their_line(glmctl, job, result):
+    told = glmctl("launch", job)
+    assert float(re.search(r"step 50: loss (\S+) on 2 ranks", told.stdout)[1]) < 0.1
+    assert "warning:" not in told.stderr
+    assert glmctl.hosts[1].run(f"ls {glmctl.json('runs')[0]['results'][0]}") == result
+
+
+def test_a_trainer_fine_tune_as_a_person_behind_a_jump_host(glmctl, lab):
+    first = glmctl.hosts[0]
+    glmctl.inside(first, "python /shared/tiny.py && chmod -R a+rX /shared/tiny")
+    jump = f"guest@{lab.hosts[3].address}"
+    glmctl.describe(
+        2,
+        ssh={"user": "ops", "key": lab.key, "known_hosts": lab.known_hosts, "jump": jump},
+        image=training_image(lab),
+        container={"shm": "1gb", "memlock": "8mb", "user": "login"},
+        env={"OMP_NUM_THREADS": "1"},
+        jobs=JOBS,
+    ).up()
+    assert "fine-tuned on 2 ranks" in glmctl("launch", "finetune", "--", "/shared/tiny").stdout
+    [work] = glmctl.json("runs")[0]["results"]
+    assert first.run(f"stat -c %U {work}/saves/model.safetensors") == "ops"
+    glmctl("cp", f"{first.address}:{work}/saves", ".")
+    assert (glmctl.path.parent / "saves/model.safetensors").stat().st_size > 50_000
+    steps = glmctl.json("report")["steps"]
+    assert [step["step"] for step in steps] == list(range(2, 21, 2))
+    assert steps[-1]["loss"] < steps[0]["loss"]
 
 
 @pytest.fixture(scope="module")

@@ -3,7 +3,16 @@
 import re
 from pathlib import Path
 
-from provision.spec import CardSpec, ContainerSpec, Edit, ImageSpec, JobSpec, NetworkSpec, SshSpec
+from provision.spec import (
+    CardSpec,
+    CodeSpec,
+    ContainerSpec,
+    Edit,
+    ImageSpec,
+    JobSpec,
+    NetworkSpec,
+    SshSpec,
+)
 from provision.spec.model import InventoryFile, NodeEntry
 from tests.spec.reading import read
 
@@ -19,6 +28,6 @@ def test_the_table_lists_every_key_and_no_other() -> None:
     table = PAGE.partition("## Keys")[2].partition("## Hosts")[0]
     first_column = " ".join(re.findall(r"(?m)^\| (`.*?) \|", table))
     sections = (InventoryFile, SshSpec, ImageSpec, NetworkSpec, ContainerSpec, NodeEntry, JobSpec)
-    sections += (CardSpec, Edit)
+    sections += (CardSpec, CodeSpec, Edit)
     keys = {key for section in sections for key in section.model_fields}
     assert set(re.findall(r"[a-z_]+", first_column)) == keys
