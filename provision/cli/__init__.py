@@ -5,7 +5,7 @@ import sys
 
 import typer
 
-from provision.cli import execute, image, lab, launch, render, report, runs, swarm
+from provision.cli import execute, image, lab, launch, render, report, runs, swarm, transfer
 from provision.cli.options import WithWords, root
 from provision.cli.output import show_problems
 from provision.errors import BadInput, GlmctlError
@@ -32,6 +32,8 @@ app.command()(runs.logs)
 app.command()(runs.stop)
 app.command("exec", cls=WithWords)(execute.execute)
 app.command()(execute.shell)
+app.command()(transfer.cp)
+app.command()(transfer.forward)
 app.command()(report.report)
 app.command()(report.compare)
 

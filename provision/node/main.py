@@ -16,6 +16,8 @@ VERBS = {
     "supervise": "supervisor",
     "serve": "desk",
     "verify": "mesh",
+    "transfer": "transfer",
+    "relay": "relay",
 }
 # What other containers may ask for, over SSH.
 PEER_VERBS = {

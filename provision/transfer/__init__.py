@@ -1,0 +1,1 @@
+"""Files and ports, between this machine and the containers."""

@@ -1,0 +1,121 @@
+"""This machine's end of a copy to or from one container."""
+
+import io
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from typing import Any
+
+from provision.cluster.node_program import node_failure
+from provision.errors import BadInput, GlmctlError, Problem
+from provision.node import transfer
+from provision.node.files import decode
+from provision.node.transfer import Place, Refused
+from provision.remote import Process
+from provision.remote.process import CHUNK_BYTES
+
+MEND_PATH = "Correct the path, or its permissions. In a container, it starts in the work folder."
+MEND_REST = "Mend that and copy again. Each file that arrived is whole."
+
+
+@dataclass(frozen=True)
+class Copy:
+    host: str
+    target: str
+    files: int
+    bytes: int
+    skipped: list[str]  # on purpose, each with its reason
+    failed: list[str]
+
+
+@contextmanager
+def refusing() -> Iterator[None]:
+    try:
+        yield
+    except Refused as error:
+        raise BadInput(Problem(str(error), MEND_PATH)) from error
+
+
+class _Conversation:
+    """Making one changes nothing, so every host can be asked before any is written."""
+
+    def __init__(self, host: str, container: str, process: Process, **request: object) -> None:
+        self._host, self._container, self._process = host, container, process
+        self._stream = io.BufferedReader(process, CHUNK_BYTES)
+        with suppress(OSError):  # a command that has ended says why in its result
+            process.sendall(transfer.line(request))
+        self._greeting = self._answer(MEND_PATH)
+
+    def _answer(self, fix: str) -> dict[str, Any]:
+        try:
+            answer = transfer.read_line(self._stream)
+        except (EOFError, Refused):
+            self._process.feed(())
+            raise GlmctlError(node_failure(self._container, self._process.finish())) from None
+        if "error" in answer:
+            raise GlmctlError(Problem(answer["error"], fix))
+        return answer
+
+
+class Fetch(_Conversation):
+    def __init__(self, host: str, container: str, process: Process, path: str, dry_run: bool):
+        super().__init__(host, container, process, call="get", path=path, dry_run=dry_run)
+        self._name, self._dry_run = transfer.name_of(os.fsencode(path)), dry_run
+        self._is_folder = bool(self._greeting["folder"])
+        self._writing = threading.Lock()
+
+    def place(self, target: str, host_folder: str | None = None) -> Place:
+        """The names are the user's own: none comes from the container."""
+        with refusing():
+            if host_folder is None:
+                return transfer.place_for(os.fsencode(target), self._name, self._is_folder)
+            top = transfer.place_for(os.fsencode(target), b".", folder=True)
+            names = [*top.names, os.fsencode(host_folder), self._name]
+            return transfer.checked(Place(top.base, names), self._is_folder)
+
+    def into(self, place: Place) -> Copy:
+        try:
+            with self._writing:
+                unpacker = transfer.Unpacker(self._stream, place, self._dry_run)
+                tally = unpacker.unpack(self._is_folder)
+        except (Refused, EOFError) as error:
+            raise GlmctlError(Problem(str(error), MEND_REST)) from error
+        return Copy(self._host, transfer.shown(place.path), **tally)
+
+    def close(self) -> None:
+        """Waits until an unfinished file is removed: after Ctrl-C, nobody waits for threads."""
+        self._process.close()
+        if self._writing.acquire(timeout=5):
+            self._writing.release()
+
+
+class Send(_Conversation):
+    def __init__(
+        self, host: str, container: str, process: Process, source: str, path: str, dry_run: bool
+    ) -> None:
+        self._source, self._dry_run = os.fsencode(source), dry_run
+        name = decode(transfer.name_of(self._source))
+        request = {"path": path, "name": name, "folder": is_folder(source), "dry_run": dry_run}
+        super().__init__(host, container, process, call="put", **request)
+
+    def send(self) -> Copy:
+        self._process.feed(_gathered(transfer.pack(self._source, self._dry_run)))
+        return Copy(self._host, self._greeting["path"], **self._answer(MEND_REST))
+
+
+def is_folder(source: str) -> bool:
+    with refusing():
+        return transfer.is_folder(os.fsencode(source))
+
+
+def _gathered(pieces: Iterable[bytes]) -> Iterator[bytes]:
+    """Else each small file would cost three SSH packets."""
+    held = bytearray()
+    for piece in pieces:
+        held += piece
+        if len(held) >= CHUNK_BYTES:
+            yield bytes(held)
+            held.clear()
+    yield bytes(held)

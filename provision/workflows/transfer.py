@@ -1,0 +1,138 @@
+"""`cp` and `forward`."""
+
+import logging
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
+from typing import NoReturn
+
+from provision.cluster.accounts import login_account
+from provision.cluster.node_program import node_command
+from provision.errors import BadInput, GlmctlError, Problem
+from provision.remote import Fleet, Host, Outcome, Process, Trust, fan_out, merged, naming
+from provision.runs.desk import open_desk
+from provision.spec import Inventory, Node, fold_hosts
+from provision.transfer import ports
+from provision.transfer.files import MEND_REST, Copy, Fetch, Send, is_folder
+from provision.transfer.sides import Side, host_folders, read_ports, read_sides
+from provision.workflows.execute import find_node
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Copies:
+    copies: list[Copy]
+    is_fetch: bool
+    dry_run: bool
+    problems: list[Problem]
+
+
+@dataclass(frozen=True)
+class Forwarding:
+    url: str
+    local_port: int
+    host: str
+    port: int
+
+
+def copy(
+    inventory: Inventory,
+    source: str,
+    target: str,
+    *,
+    dry_run: bool = False,
+    trust: Trust | None = None,
+) -> Copies:
+    origin, goal = read_sides(inventory, source, target)
+    with Fleet(trust) as fleet:
+        outcome = (_fetch if origin.nodes else _send)(inventory, fleet, origin, goal, dry_run)
+    copies = list(outcome.values.values())
+    skipped: dict[str, list[str]] = {}
+    for done in copies:
+        for note in done.skipped:
+            skipped.setdefault(note, []).append(done.host)
+    for note, hosts in skipped.items():
+        log.warning("%s: skipped %s", fold_hosts(hosts), note)
+    failed = merged(Problem(note, MEND_REST, done.host) for done in copies for note in done.failed)
+    return Copies(copies, bool(origin.nodes), dry_run, [*outcome.problems, *failed])
+
+
+def _fetch(
+    inventory: Inventory, fleet: Fleet, source: Side, target: Side, dry_run: bool
+) -> Outcome[Copy]:
+    """From whichever hosts have it."""
+    folders = host_folders([node.name for node in source.nodes]) if source.is_all else {}
+
+    def ask(host: Host) -> Fetch:
+        container = inventory.container_name(host.node)
+        process = _start(inventory, host, "transfer")
+        return Fetch(host.name, container, process, source.path, dry_run)
+
+    connected = fleet.connect(source.nodes)
+    asked = fan_out(connected.values, ask)
+    with ExitStack() as stack:
+        for fetch in asked.values.values():
+            stack.callback(fetch.close)
+        names = {name: name for name in asked.values}
+        placed = fan_out(names, lambda n: asked.values[n].place(target.path, folders.get(n)))
+        placed.failures |= connected.failures | asked.failures
+        if not placed.values:
+            raise BadInput(*placed.problems)
+        names = {name: name for name in placed.values}
+        done = fan_out(names, lambda name: asked.values[name].into(placed.values[name]))
+    return replace(done, failures=placed.failures | done.failures)
+
+
+def _send(
+    inventory: Inventory, fleet: Fleet, source: Side, target: Side, dry_run: bool
+) -> Outcome[Copy]:
+    """To all or to none."""
+    is_folder(source.path)  # refuses a missing source before any host is dialled
+
+    def ask(host: Host) -> Send:
+        container = inventory.container_name(host.node)
+        process = _start(inventory, host, "transfer")
+        return Send(host.name, container, process, source.path, target.path, dry_run)
+
+    # Every host settles its target first: on a shared disk, a late one would otherwise find the
+    # folder that an early one has made, and copy into it.
+    asked = fan_out(fleet.connect(target.nodes).or_raise(BadInput), ask).or_raise(BadInput)
+    return fan_out(asked, Send.send)
+
+
+def forward(
+    inventory: Inventory,
+    port: str,
+    host: str | None,
+    ready: Callable[[Forwarding], None],
+    *,
+    trust: Trust | None = None,
+) -> NoReturn:
+    """Until it is interrupted, or the container is lost."""
+    local, remote = read_ports(port)
+    node = find_node(inventory, host)
+    with ports.listen(local, remote) as listener, Fleet(trust) as fleet:
+        if host is None:
+            node = _busy_node(inventory, fleet) or node
+        connected = fleet.connect([node]).or_raise(BadInput)[node.name]
+        local = listener.getsockname()[1]
+        found = Forwarding(f"http://{ports.LOOPBACK}:{local}/", local, node.name, remote)
+        container = inventory.container_name(node)
+        with naming(node.name), _start(inventory, connected, "relay", str(remote)) as process:
+            ports.carry(listener, process, container, remote, lambda: ready(found))
+
+
+def _busy_node(inventory: Inventory, fleet: Fleet) -> Node | None:
+    """The first host of the caller's newest running run."""
+    nodes = {node.name: node for node in inventory.nodes}
+    with suppress(GlmctlError), open_desk(inventory, fleet) as desk:  # a port needs no records
+        for run in desk.runs():
+            if run.state == "running" and run.hosts and desk.owns(run):
+                return nodes.get(run.hosts[0])
+    return None
+
+
+def _start(inventory: Inventory, host: Host, *words: str) -> Process:
+    container, account = inventory.container_name(host.node), login_account(inventory, host)
+    return host.start(node_command(container, *words, account=account), timeout=None)
