@@ -16,7 +16,7 @@ from provision.cli.output import start_progress, tell
 from provision.errors import BadInput, Problem
 
 if TYPE_CHECKING:
-    from provision.remote import UnknownKey
+    from provision.remote import Keyring, UnknownKey
     from provision.spec import Inventory
 
 InventoryFile = Annotated[
@@ -35,6 +35,28 @@ Settings = Annotated[
     typer.Option("--set", metavar="KEY=VALUE", help="Change a preset: batch, steps, zero..."),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done.")]
+
+
+class Operator:
+    """The person who runs the command, and is asked about host keys and for passwords."""
+
+    def __init__(self, accept_host_keys: bool) -> None:
+        self._accepts_all = accept_host_keys
+
+    def __call__(self, keys: Sequence["UnknownKey"]) -> bool:
+        if not (self._accepts_all or sys.stdin.isatty()):
+            return False
+        tell("Host keys that are not known yet:")
+        for key in keys:
+            tell(f"  {key.name}  {key.kind}  {key.fingerprint}")
+        return self._accepts_all or typer.confirm(f"Add them to {keys[0].file}?", err=True)
+
+    @functools.cached_property
+    def keyring(self) -> "Keyring":
+        from provision.remote import Keyring
+        from provision.remote.prompt import HiddenPrompt
+
+        return Keyring(HiddenPrompt() if sys.stdin and sys.stdin.isatty() else None)
 
 
 @dataclass
@@ -63,13 +85,9 @@ class Context:
         chosen = f" -i {shlex.quote(str(self.inventory_file))}" if self.inventory_file else ""
         return f"glmctl{chosen} {words}"
 
-    def trust(self, keys: Sequence["UnknownKey"]) -> bool:
-        if not (self.accept_host_keys or sys.stdin.isatty()):
-            return False
-        tell("Host keys that are not known yet:")
-        for key in keys:
-            tell(f"  {key.name}  {key.kind}  {key.fingerprint}")
-        return self.accept_host_keys or typer.confirm(f"Add them to {keys[0].file}?", err=True)
+    @functools.cached_property
+    def trust(self) -> Operator:
+        return Operator(self.accept_host_keys)
 
 
 def _shared(

@@ -7,14 +7,16 @@ once, and now and then if only one peer is there to hear it. Only a restart free
 import logging
 
 from provision.cluster.change import wait_until
-from provision.remote import Host
+from provision.errors import BadInput
+from provision.remote import Host, root_script
 
 log = logging.getLogger(__name__)
 
 # 7946 in hexadecimal, in the state "listening".
 _IS_HELD = "cat /proc/net/tcp /proc/net/tcp6 2>/dev/null | grep -q ':1F0A [0:]* 0A '"
-_RESTART = """PATH=$PATH:/usr/sbin:/sbin; sudo='sudo -n'; [ "$(id -u)" = 0 ] && sudo=
-$sudo systemctl restart docker || $sudo service docker restart"""
+_RESTART = root_script(
+    "PATH=$PATH:/usr/sbin:/sbin; $sudo systemctl restart docker || $sudo service docker restart"
+)
 
 
 def free_gossip_port(host: Host) -> None:
@@ -25,8 +27,15 @@ def free_gossip_port(host: Host) -> None:
 
     if wait_until(is_free, 5):
         return
-    if not host.engine.containers() and host.run(_RESTART, timeout=180).code == 0 and is_free():
+    if not host.engine.containers() and _restart_engine(host) and is_free():
         log.info("%s: restarted the idle engine, which had kept port 7946", host.name)
     else:
         advice = "Run `sudo systemctl restart docker` there before it joins a swarm again."
         log.warning("%s: the engine has kept port 7946. %s", host.name, advice)
+
+
+def _restart_engine(host: Host) -> bool:
+    try:
+        return host.run(_RESTART, timeout=180).code == 0
+    except BadInput:  # sudo's password was not given
+        return False

@@ -3,14 +3,16 @@
 from provision.remote.failures import engine_problem, engine_said, merged, naming, problems_of
 from provision.remote.fan_out import WIDTH, Outcome, fan_out
 from provision.remote.fleet import Fleet, Trust
-from provision.remote.host import Host, docker_command
+from provision.remote.host import Host, docker_command, root_script
 from provision.remote.host_keys import UnknownKey
+from provision.remote.keyring import Keyring
 from provision.remote.process import Process, Result
 
 __all__ = [
     "WIDTH",
     "Fleet",
     "Host",
+    "Keyring",
     "Outcome",
     "Process",
     "Result",
@@ -23,4 +25,5 @@ __all__ = [
     "merged",
     "naming",
     "problems_of",
+    "root_script",
 ]

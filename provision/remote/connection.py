@@ -12,7 +12,9 @@ import paramiko
 
 from provision.errors import BadInput, Problem
 from provision.remote.host_keys import KnownHosts, Policy
+from provision.remote.keyring import Keyring
 from provision.remote.login import Login
+from provision.remote.offer import Offer
 from provision.remote.proxy import Proxy
 from provision.remote.route import Route
 
@@ -29,11 +31,17 @@ def _blank_config() -> Any:
 
 
 def connect(
-    route: Route, known_hosts: KnownHosts, jump: paramiko.Transport | None
+    route: Route, known_hosts: KnownHosts, jump: paramiko.Transport | None, keyring: Keyring
 ) -> paramiko.SSHClient:
-    policy = known_hosts.policy_for(route)
+    dial = functools.partial(_dial, route, known_hosts.policy_for(route), jump)
+    return Login(route, keyring, dial).open()
+
+
+def _dial(
+    route: Route, policy: Policy, jump: paramiko.Transport | None, offer: Offer
+) -> paramiko.SSHClient:
     options: dict[str, object] = {
-        "auth_strategy": Login(route),
+        "auth_strategy": offer,
         "transport_factory": functools.partial(_transport, policy),
         "banner_timeout": route.timeout,
         "auth_timeout": route.timeout,

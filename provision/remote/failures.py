@@ -62,6 +62,12 @@ def merged(problems: Iterable[Problem]) -> list[Problem]:
 
 def engine_problem(result: Result) -> Problem:
     """Why the docker command could not reach its engine."""
+    if "sudo" in result.stderr and "is required" in result.stderr:
+        return Problem(
+            "this login is not in the docker group, and there is no terminal to ask for its sudo "
+            "password on",
+            "Run this on a terminal, or run `sudo usermod -aG docker USER` there.",
+        )
     if "sudo" in result.stderr:
         return Problem(
             "this login is not in the docker group, and `sudo -n docker` is refused",

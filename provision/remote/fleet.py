@@ -4,7 +4,7 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Self
+from typing import Protocol, Self, runtime_checkable
 
 import paramiko
 
@@ -13,16 +13,27 @@ from provision.remote.connection import connect
 from provision.remote.fan_out import Outcome, fan_out
 from provision.remote.host import Host
 from provision.remote.host_keys import KeyNotKnown, KnownHosts, UnknownKey
+from provision.remote.keyring import Keyring
 from provision.remote.route import Route, load_ssh_config, route_to
+from provision.remote.sudo import Sudo
 from provision.spec import Node
 
 # Is shown the keys that known_hosts lacks, and says whether to accept them all.
 Trust = Callable[[Sequence[UnknownKey]], bool]
 
 
+@runtime_checkable
+class _HasKeyring(Protocol):
+    """A `Trust` that can also be asked for passwords. Its fleets share the answers."""
+
+    @property
+    def keyring(self) -> Keyring: ...
+
+
 class Fleet:
     def __init__(self, trust: Trust | None = None) -> None:
         self._trust = trust
+        self._keyring = trust.keyring if isinstance(trust, _HasKeyring) else Keyring()
         self._config = load_ssh_config()
         self._known_hosts = KnownHosts()
         self._clients: dict[Route, paramiko.SSHClient] = {}
@@ -53,15 +64,17 @@ class Fleet:
 
     def _open(self, node: Node, unknown: dict[UnknownKey, None]) -> Host:
         if node.name not in self._hosts:
+            route = route_to(node.host, node.ssh, self._config)
             try:
-                transport = self._transport(route_to(node.host, node.ssh, self._config))
+                transport = self._transport(route)
             except KeyNotKnown as error:
                 key = error.key
                 unknown[key] = None
                 cause = f"the host key of {key.name} is not known: {key.kind} {key.fingerprint}"
                 fix = "If that is its key, accept it with --accept-host-keys."
                 raise BadInput(Problem(cause, fix)) from None
-            self._hosts[node.name] = Host(node, transport)
+            sudo = Sudo(self._keyring, route.user, node.name, route.key_name)
+            self._hosts[node.name] = Host(node, transport, sudo)
         return self._hosts[node.name]
 
     def _transport(self, route: Route) -> paramiko.Transport:
@@ -71,7 +84,7 @@ class Fleet:
                 raise self._refusals[route]
             if route not in self._clients:
                 try:
-                    self._clients[route] = connect(route, self._known_hosts, jump)
+                    self._clients[route] = connect(route, self._known_hosts, jump, self._keyring)
                 except BadInput as error:
                     self._refusals[route] = error
                     raise

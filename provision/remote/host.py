@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import paramiko
 
 from provision.remote.process import Process, Result
+from provision.remote.sudo import FOR_DOCKER, FOR_ROOT, Sudo
 from provision.spec import Node
 
 if TYPE_CHECKING:
@@ -17,17 +18,13 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 60
-_DOCKER = (
-    'socket=/var/run/docker.sock; sudo=; [ -z "$DOCKER_HOST" ] && [ -S $socket ] && '
-    "[ ! -w $socket ] && sudo='sudo -n'; exec $sudo docker "
-)
 
 
 class Host:
-    def __init__(self, node: Node, transport: paramiko.Transport) -> None:
+    def __init__(self, node: Node, transport: paramiko.Transport, sudo: Sudo) -> None:
         self.node, self.name = node, node.name
         self.user = transport.get_username() or ""
-        self._transport = transport
+        self._transport, self._sudo = transport, sudo
         self._engine: docker.APIClient | None = None
         self._opening = threading.Lock()
 
@@ -39,11 +36,15 @@ class Host:
         terminal: tuple[str, int, int] | None = None,
     ) -> Process:
         """Start a POSIX shell script. `timeout` limits silence, not the whole run."""
-        log.debug("%s$ %s", self.name, script.removeprefix(_DOCKER[: -len("docker ")]))
-        channel = self._transport.open_session(timeout=TIMEOUT_SECONDS)
-        if terminal:
-            channel.get_pty(*terminal)
-        return Process(channel, script, timeout)
+        log.debug("%s$ %s", self.name, script.removeprefix(f"{FOR_DOCKER}exec $sudo "))
+
+        def spawn(line: str) -> Process:
+            channel = self._transport.open_session(timeout=TIMEOUT_SECONDS)
+            if terminal:
+                channel.get_pty(*terminal)
+            return Process(channel, line, timeout)
+
+        return self._sudo.start(script, spawn)
 
     def run(
         self, script: str, stdin: Iterable[bytes] = (), timeout: float | None = TIMEOUT_SECONDS
@@ -65,5 +66,13 @@ class Host:
 
 
 def docker_command(words: Sequence[str]) -> str:
-    """The docker command, through `sudo -n` where the login may not open the engine's socket."""
-    return _DOCKER + shlex.join(words)
+    """The docker command, through sudo where the login may not open the engine's socket.
+
+    sudo is given a password only if this is the start of the script.
+    """
+    return f"{FOR_DOCKER}exec $sudo docker " + shlex.join(words)
+
+
+def root_script(script: str) -> str:
+    """A script that writes `$sudo` before each command that needs root's rights."""
+    return FOR_ROOT + script

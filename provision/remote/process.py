@@ -8,7 +8,7 @@ from typing import Any
 
 import paramiko
 
-BEGIN = b"glmctl-begin\n"
+BEGIN = "glmctl-begin"
 CHUNK_BYTES = 1 << 16
 
 
@@ -23,6 +23,12 @@ class Result:
         return (self.stderr.strip().splitlines() or [f"exit code {self.code}"])[-1]
 
 
+class NotBegun(ConnectionError):
+    def __init__(self, said: str) -> None:
+        super().__init__(f"the login ended before the command began: {said}")
+        self.said = said
+
+
 class Process(io.RawIOBase):
     """Reads as the command's standard output, without whatever the login scripts printed."""
 
@@ -31,14 +37,20 @@ class Process(io.RawIOBase):
         self._errors = bytearray()
         self._timeout = timeout
         # Through sh, whatever the login shell is.
-        channel.exec_command("sh -c " + shlex.quote(f"echo {BEGIN.decode()}{script}"))
+        channel.exec_command("sh -c " + shlex.quote(script))
+
+    def begin(self, unless: str | None = None) -> bool:
+        """Drops the output up to the script's `BEGIN` line. False if `unless` comes first."""
         noise = bytearray()
-        while not noise.rstrip(b"\r\n").endswith(BEGIN.strip()) or not noise.endswith(b"\n"):
+        while not noise.rstrip(b"\r\n").endswith(BEGIN.encode()) or not noise.endswith(b"\n"):
+            if unless and noise.endswith(unless.encode()):
+                return False
             byte = self.receive(1)
             if not byte:
-                said = (noise + self._errors).decode(errors="replace").strip()
-                raise ConnectionError(f"the login ended before the command began: {said}")
+                self.close()
+                raise NotBegun((noise + self._errors).decode(errors="replace").strip())
             noise += byte
+        return True
 
     def settimeout(self, timeout: float | None) -> None:
         self._timeout = timeout
