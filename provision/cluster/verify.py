@@ -1,38 +1,34 @@
 """The proof at the end of `swarm up`: SSH, and a full-size transfer, from the first container."""
 
-from provision.cluster.apply import Plan, apply
+import logging
+
 from provision.cluster.blueprint import Blueprint
-from provision.cluster.change import Change, Phase
 from provision.cluster.node_program import call_node
-from provision.cluster.phases.containers import RestartContainer
 from provision.errors import GlmctlError, Problem
 from provision.remote import Fleet, merged, naming
 
-PATIENCE_SECONDS = 20
+log = logging.getLogger(__name__)
+
+PATIENCE_SECONDS = 15
+# An engine that comes up before its manager misses the gossip, and tries again a minute later.
+GOSSIP_SECONDS = 75
 
 
-def verify_mesh(want: Blueprint, fleet: Fleet) -> Plan:
-    """Returns what it took to make the proof hold."""
-    faults = _faults(want, fleet)
-    # A container that attached while its engine was still rejoining the swarm is never announced.
-    lost = {fault["host"] for fault in faults if "Could not resolve" in fault["detail"]}
-    members = [member for member in want.members if member.name in lost]
-    restarts: list[Change] = [RestartContainer(m.name, m.container) for m in members]
-    plan: Plan = {Phase(lambda *_: restarts): restarts}
-    if restarts:
-        apply(plan, fleet)
-        faults = _faults(want, fleet)
+def verify_mesh(want: Blueprint, fleet: Fleet) -> None:
+    faults = _faults(want, fleet, PATIENCE_SECONDS)
+    if any("Could not resolve" in fault["detail"] for fault in faults):
+        log.info("waiting up to %d s for the engines to find each other", GOSSIP_SECONDS)
+        faults = _faults(want, fleet, GOSSIP_SECONDS)
     if faults:
         raise GlmctlError(*merged(_problem(want, **fault) for fault in faults))
-    return plan
 
 
-def _faults(want: Blueprint, fleet: Fleet) -> list[dict[str, str]]:
+def _faults(want: Blueprint, fleet: Fleet, patience: int) -> list[dict[str, str]]:
     first = want.members[0]
-    timeout = 60 + PATIENCE_SECONDS + len(want.members)
+    timeout = 60 + patience + len(want.members)
     with naming(first.name):
         answer = call_node(
-            fleet[first.name], first.container, "verify", str(PATIENCE_SECONDS), timeout=timeout
+            fleet[first.name], first.container, "verify", str(patience), timeout=timeout
         )
     return list(answer["faults"])
 

@@ -17,7 +17,7 @@ def prepare(share: Share, order: Json) -> None:
         if other.key != share.key:
             try:
                 finish(other, "another run took its host")
-            except OSError:
+            except (KeyError, OSError, ValueError):  # nor may a damaged one block the host
                 if other.processes():
                     raise
             shutil.rmtree(other.folder)

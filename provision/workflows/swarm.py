@@ -46,7 +46,7 @@ def swarm_up(
         _warn_of_leftovers(facts, unreachable=gone)
         if not dry_run:
             apply(plan, fleet)
-            plan |= verify_mesh(want, fleet)
+            verify_mesh(want, fleet)
             await_supervisor(want, facts, fleet)
         return Changes.of(plan, dry_run)
 

@@ -104,21 +104,6 @@ class StartContainer(Change):
                 return
 
 
-@dataclass(frozen=True)
-class RestartContainer(Change):
-    name: str
-
-    def __str__(self) -> str:
-        return "restart the container, whose name the overlay has lost"
-
-    def apply(self, fleet: Fleet) -> None:
-        if runs := call_node(fleet[self.host], self.name, "inspect")["runs"]:
-            cause = f"the overlay has lost its container's name, and {runs[0]} is running in it"
-            raise GlmctlError(Problem(cause, "Wait for that run or stop it, and try again."))
-        self.engine(fleet).stop(self.name)
-        StartContainer(self.host, self.name, "exited").apply(fleet)
-
-
 def current_container(want: Blueprint, facts: Facts, member: Member) -> Container | None:
     """The host's container, unless it has to be replaced."""
     host = facts.hosts[member.name]
