@@ -10,9 +10,12 @@ from typing import Any
 
 from provision.cluster.node_program import node_failure
 from provision.errors import BadInput, GlmctlError, Problem
-from provision.node import transfer
+from provision.node import transfer_places
 from provision.node.files import decode
-from provision.node.transfer import Place, Refused
+from provision.node.transfer_pack import pack
+from provision.node.transfer_places import Place, checked, name_of, place_for
+from provision.node.transfer_stream import Refused, line, read_line, shown
+from provision.node.transfer_unpack import Unpacker
 from provision.remote import Process
 from provision.remote.process import CHUNK_BYTES
 
@@ -45,12 +48,12 @@ class _Conversation:
         self._host, self._container, self._process = host, container, process
         self._stream = io.BufferedReader(process, CHUNK_BYTES)
         with suppress(OSError):  # a command that has ended says why in its result
-            process.sendall(transfer.line(request))
+            process.sendall(line(request))
         self._greeting = self._answer(MEND_PATH)
 
     def _answer(self, fix: str) -> dict[str, Any]:
         try:
-            answer = transfer.read_line(self._stream)
+            answer = read_line(self._stream)
         except (EOFError, Refused):
             self._process.feed(())
             raise GlmctlError(node_failure(self._container, self._process.finish())) from None
@@ -62,7 +65,7 @@ class _Conversation:
 class Fetch(_Conversation):
     def __init__(self, host: str, container: str, process: Process, path: str, dry_run: bool):
         super().__init__(host, container, process, call="get", path=path, dry_run=dry_run)
-        self._name, self._dry_run = transfer.name_of(os.fsencode(path)), dry_run
+        self._name, self._dry_run = name_of(os.fsencode(path)), dry_run
         self._is_folder = bool(self._greeting["folder"])
         self._writing = threading.Lock()
 
@@ -70,19 +73,19 @@ class Fetch(_Conversation):
         """The names are the user's own: none comes from the container."""
         with refusing():
             if host_folder is None:
-                return transfer.place_for(os.fsencode(target), self._name, self._is_folder)
-            top = transfer.place_for(os.fsencode(target), b".", folder=True)
+                return place_for(os.fsencode(target), self._name, self._is_folder)
+            top = place_for(os.fsencode(target), b".", folder=True)
             names = [*top.names, os.fsencode(host_folder), self._name]
-            return transfer.checked(Place(top.base, names), self._is_folder)
+            return checked(Place(top.base, names), self._is_folder)
 
     def into(self, place: Place) -> Copy:
         try:
             with self._writing:
-                unpacker = transfer.Unpacker(self._stream, place, self._dry_run)
+                unpacker = Unpacker(self._stream, place, self._dry_run)
                 tally = unpacker.unpack(self._is_folder)
         except (Refused, EOFError) as error:
             raise GlmctlError(Problem(str(error), MEND_REST)) from error
-        return Copy(self._host, transfer.shown(place.path), **tally)
+        return Copy(self._host, shown(place.path), **tally)
 
     def close(self) -> None:
         """Waits until an unfinished file is removed: after Ctrl-C, nobody waits for threads."""
@@ -96,18 +99,18 @@ class Send(_Conversation):
         self, host: str, container: str, process: Process, source: str, path: str, dry_run: bool
     ) -> None:
         self._source, self._dry_run = os.fsencode(source), dry_run
-        name = decode(transfer.name_of(self._source))
+        name = decode(name_of(self._source))
         request = {"path": path, "name": name, "folder": is_folder(source), "dry_run": dry_run}
         super().__init__(host, container, process, call="put", **request)
 
     def send(self) -> Copy:
-        self._process.feed(_gathered(transfer.pack(self._source, self._dry_run)))
+        self._process.feed(_gathered(pack(self._source, self._dry_run)))
         return Copy(self._host, self._greeting["path"], **self._answer(MEND_REST))
 
 
 def is_folder(source: str) -> bool:
     with refusing():
-        return transfer.is_folder(os.fsencode(source))
+        return transfer_places.is_folder(os.fsencode(source))
 
 
 def _gathered(pieces: Iterable[bytes]) -> Iterator[bytes]:

@@ -11,7 +11,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from provision.node.transfer import Place, Refused, Unpacker, line, name_of, pack, place_for
+from provision.node.transfer_pack import pack
+from provision.node.transfer_places import Place, name_of, place_for
+from provision.node.transfer_stream import Refused, line
+from provision.node.transfer_unpack import Unpacker
 
 
 def entry(kind, name, **more):
