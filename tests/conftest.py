@@ -1,3 +1,4 @@
+import signal
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,9 @@ if TYPE_CHECKING:
     from provision.lab.home import Home
     from provision.lab.up import Ground
     from tests.support.lab import Lab
+
+# A shell's background job ignores Ctrl-C, and so would every glmctl that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 settings.register_profile("quick", max_examples=50, derandomize=True, deadline=None)
 settings.load_profile("quick")

@@ -10,8 +10,8 @@ from provision.remote import Fleet, merged, naming
 log = logging.getLogger(__name__)
 
 PATIENCE_SECONDS = 15
-# An engine that comes up before its manager misses the gossip, and tries again a minute later.
-GOSSIP_SECONDS = 75
+# An engine that comes up before its manager misses the gossip, and tries again each minute.
+GOSSIP_SECONDS = 130
 
 
 def verify_mesh(want: Blueprint, fleet: Fleet) -> None:

@@ -95,8 +95,13 @@ class Agent:
                 self._start()
             if message["epoch"] > newest:
                 write_json(EPOCH, {"epoch": message["epoch"]})
-        except OSError as error:
-            send({"event": "fault", "reason": str(error)})
+        except Exception as error:  # to die here would only have the supervisor ask again
+            send(
+                {
+                    "event": "fault",
+                    "reason": str(error) if isinstance(error, OSError) else repr(error),
+                }
+            )
             if phase != "end":
                 return True
         self.settling, self.last_launcher = phase == "settle", time.monotonic()

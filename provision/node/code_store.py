@@ -45,9 +45,12 @@ class Store:
         write(os.path.join(self.objects, digest_of(data)), data)
 
     def _read(self, folder: str, name: str) -> bytes:
-        data = read(os.path.join(folder, os.path.basename(name)))
-        if data is None:
-            raise OSError("the run's code is no longer in {}; launch again".format(folder))
+        path = os.path.join(folder, os.path.basename(name))
+        data = read(path)
+        if data is None or digest_of(data) != name:
+            with suppress(OSError):
+                os.unlink(path)  # so that the next launch sends it anew
+            raise OSError("the run's code is missing or damaged at {}; launch again".format(path))
         return data
 
     def contents(self, snapshot: str) -> Contents:

@@ -67,13 +67,13 @@ class Conductor(threading.Thread):
             link.start()
         try:
             self._open_record()
-        except OSError as error:
+        except Exception as error:
             self._fail_to_record(error)
         while not self.newer_epoch and not self._is_over():
             try:
                 self._take_events()
                 self._advance()
-            except (OSError, ValueError) as error:
+            except Exception as error:  # whatever it is, the ranks must be ended
                 self._fail_to_record(error)
         for link in self.links.values():
             link.close()

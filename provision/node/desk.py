@@ -48,8 +48,16 @@ def summary(record: Record) -> Json:
         return {"id": record.id, "folder": record.folder, "state": "failed", "reason": str(error)}
 
 
-def _submit(root: str, question: Json) -> Json:
-    return summary(Record(root, records.submit(root, question["request"])))
+def _submit(host: Json, question: Json) -> Json:
+    root, token = host["records"], question["request"]["token"]
+    if question["secrets"]:
+        secrets.keep(token, question["secrets"])
+    try:
+        with accounts.acting_as(host["custodian"]):
+            return summary(Record(root, records.submit(root, question["request"])))
+    except OSError:
+        secrets.forget(token)
+        raise
 
 
 def _list(root: str, _: Json) -> Json:
@@ -73,11 +81,6 @@ def _offer(root: str, question: Json) -> Json:
 def _put(root: str, question: Json) -> Json:
     for packed in question["files"]:
         Store(root).put(zlib.decompress(base64.b64decode(packed)))
-    return {}
-
-
-def _confide(_: Json, question: Json) -> Json:
-    secrets.keep(question["token"], question["values"])
     return {}
 
 
@@ -114,7 +117,6 @@ def _read(root: str, question: Json) -> Json:
 
 
 CALLS: Dict[str, Callable[[str, Json], Json]] = {
-    "submit": _submit,
     "list": _list,
     "stop": _stop,
     "read": _read,
@@ -122,4 +124,4 @@ CALLS: Dict[str, Callable[[str, Json], Json]] = {
     "offer": _offer,
     "put": _put,
 }
-AS_ROOT: Dict[str, Callable[[Json, Json], Json]] = {"probe": _probe, "confide": _confide}
+AS_ROOT: Dict[str, Callable[[Json, Json], Json]] = {"probe": _probe, "submit": _submit}

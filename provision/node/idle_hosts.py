@@ -31,15 +31,16 @@ class Usage:
                 "each of its {} hosts trains alone. Likely the launcher is not given "
                 "NNODES, NODE_RANK and MASTER_ADDR, or the script sets them itself.".format(held)
             )
-        if len(self.used) == held or not (alone or is_over or time.monotonic() > self.deadline):
+        # A script may reach the other hosts only to tidy up.
+        used = 1 if alone else len(self.used)
+        if used == held or not (alone or is_over or time.monotonic() > self.deadline):
             return None
-        if len(self.used) > 1:
+        if used > 1:
             cause = "the script limits DeepSpeed with --num_nodes or --include"
         elif self.ranks:
             cause = "torchrun or accelerate needs --run-on all, or DeepSpeed got another hostfile"
         else:
             cause = "the command starts no launcher; --run-on all runs it on every host"
-        used = len(self.used)
         return (
             "it holds {} hosts and runs on {}. Likely {}. --nodes {} would free the rest.".format(
                 held, used, cause, used

@@ -8,7 +8,6 @@ VERBS = {
     "boot": "container",
     "configure": "container",
     "inspect": "container",
-    "sweep": "container",
     "unlink": "launch_files",
     "session": "wrapper",
     "execute": "wrapper",
@@ -25,6 +24,7 @@ PEER_VERBS = {
     "echo": "mesh",
     "send_code": "code_store",
     "hand_over": "secrets",
+    "sweep": "container",
     "forget": "secrets",
 }
 

@@ -1,6 +1,6 @@
 """Who gets which hosts: whole free ones, the highest priority first, and then the oldest."""
 
-from typing import Dict, List, NamedTuple, Tuple
+from typing import Collection, Dict, List, NamedTuple, Tuple
 
 
 class Waiting(NamedTuple):
@@ -11,7 +11,7 @@ class Waiting(NamedTuple):
 
 
 def assign(
-    waiting: List[Waiting], held: Dict[str, str]
+    waiting: List[Waiting], held: Dict[str, str], lost: Collection[str] = ()
 ) -> Tuple[Dict[str, List[str]], Dict[str, str]]:
     """The hosts of each run that can start, and what each of the others waits for.
 
@@ -22,7 +22,7 @@ def assign(
     reserved: Dict[str, str] = {}
     starts, reasons = {}, {}
     for run in sorted(waiting, key=lambda run: -run.priority):
-        idle = [host for host in run.candidates if host not in held]
+        idle = [host for host in run.candidates if host not in held and host not in lost]
         free = [host for host in idle if host not in reserved]
         if len(free) >= run.nodes:
             starts[run.id] = free[: run.nodes]
@@ -36,6 +36,9 @@ def assign(
             "1 is" if len(idle) == 1 else "{} are".format(len(idle)),
         )
         reason += "; running: " + ", ".join(holders) if holders else ""
+        silent = [host for host in run.candidates if host in lost]
+        reason += "; not answering: " + ", ".join(silent) if silent else ""
         reasons[run.id] = reason + ("; first in line: " + ", ".join(ahead) if ahead else "")
-        reserved = dict(dict.fromkeys(run.candidates, run.id), **reserved)
+        if len(run.candidates) - len(silent) >= run.nodes:  # else its wait may never end
+            reserved = dict(dict.fromkeys(run.candidates, run.id), **reserved)
     return starts, reasons

@@ -9,7 +9,7 @@ import shutil
 from contextlib import suppress
 from typing import Dict, Iterator, List
 
-from .files import Json, is_mounted
+from .files import Json, is_mounted, scratch_name
 from .launch_files import TARGETS
 
 
@@ -44,9 +44,12 @@ def unlink_outputs(order: Json) -> None:
     for path, kept in _outputs(order).items():
         if os.path.islink(path) and os.readlink(path) == kept:
             os.unlink(path)
+            os.mkdir(path)  # the image may have had it, and another job count on that
 
 
-def collect(order: Json, since: float) -> None:
+def collect(order: Json, since: float) -> List[str]:
+    """Returns why files could not be kept. One such file does not cost the others."""
+    faults = []
     sources = {order["original"]: os.path.join(order["results"], "work"), **_outputs(order)}
     for source, kept in sources.items():
         if os.path.isdir(source) and not is_mounted(source):
@@ -54,23 +57,37 @@ def collect(order: Json, since: float) -> None:
             top, _, rest = os.path.relpath(kept, order["results"]).partition("/")
             target = os.path.join(order["results"], top + order["results_suffix"], rest)
             for path in _written(source, since):
-                copy = os.path.join(target, os.path.relpath(path, source))
-                os.makedirs(os.path.dirname(copy), exist_ok=True)
-                if not os.path.lexists(copy):
-                    shutil.copy2(path, copy, follow_symlinks=False)
+                try:
+                    _copy(path, os.path.join(target, os.path.relpath(path, source)))
+                except OSError as error:
+                    faults.append("{} is only in its container: {}".format(path, error.strerror))
+    return faults
+
+
+def _copy(path: str, copy: str) -> None:
+    if not os.path.lexists(copy):
+        os.makedirs(os.path.dirname(copy), exist_ok=True)
+        scratch = scratch_name(copy)
+        try:
+            shutil.copy2(path, scratch, follow_symlinks=False)
+            os.rename(scratch, copy)
+        finally:
+            with suppress(FileNotFoundError):
+                os.unlink(scratch)
 
 
 def _written(folder: str, since: float) -> Iterator[str]:
     for parent, folders, files in os.walk(folder):
+        for path in (os.path.join(parent, name) for name in files + folders):
+            is_link = os.path.islink(path)
+            is_kept = os.readlink(path) not in TARGETS.values() if is_link else os.path.isfile(path)
+            if is_kept and os.lstat(path).st_ctime >= since:
+                yield path
         folders[:] = [
             name
             for name in folders
             if name != "__pycache__" and not os.path.ismount(os.path.join(parent, name))
         ]
-        for path in (os.path.join(parent, name) for name in files):
-            is_launch_file = os.path.islink(path) and os.readlink(path) in TARGETS.values()
-            if os.path.isfile(path) and not is_launch_file and os.lstat(path).st_ctime >= since:
-                yield path
 
 
 def found(order: Json) -> List[str]:

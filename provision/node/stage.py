@@ -74,9 +74,11 @@ def finish(share: Share, why: str) -> List[str]:
             if made:
                 launch_files.withdraw(order)
                 work_copy.clear(order["workdir"], made)
-            results.collect(order, began)
+            faults = results.collect(order, began)
             folders = results.found(order)
         write_json(done, {"results": folders})
+        if faults:
+            raise OSError("{} of its files could not be kept; {}".format(len(faults), faults[0]))
     if stuck:
         raise OSError("processes {} outlived SIGKILL".format(sorted(stuck)))
     return list(read_json(done)["results"])

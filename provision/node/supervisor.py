@@ -2,12 +2,13 @@
 
 import os
 import sys
+import threading
 import time
 from collections import OrderedDict
 from contextlib import suppress
 from typing import Callable, Dict, List, Set
 
-from . import accounts, secrets
+from . import accounts, peers, secrets
 from .code_store import Store
 from .conductor import Conductor
 from .files import HOST, ROSTER, Json, read_json
@@ -15,6 +16,7 @@ from .queueing import Waiting, assign
 from .records import FINAL_STATES, Record, now, run_ids
 
 TICK_SECONDS = 0.1
+UNREADABLE_SECONDS = 60
 
 
 def supervise() -> None:
@@ -59,11 +61,23 @@ def _waiting(run: str, request: Json) -> Waiting:
     return Waiting(run, int(request["priority"]), int(request["nodes"]), hosts)
 
 
+def _await(member: Json, run: str) -> None:
+    """Until the host answers, or leaves the cluster. What is left of the run there is ended."""
+    while any(other["host"] == member["host"] for other in read_json(ROSTER)["members"]):
+        try:
+            peers.ask(member, "sweep", run)
+            return
+        except OSError:
+            time.sleep(2)
+
+
 class Supervisor:
     def __init__(self, root: str, epoch: int) -> None:
         self.root, self.epoch = root, epoch
         self.conductors: Dict[str, Conductor] = {}
         self.finished: Set[str] = set()
+        self.lost: Dict[str, threading.Thread] = {}
+        self.unreadable_since: Dict[str, float] = {}
         self.queue: "OrderedDict[str, Json]" = OrderedDict()  # requests, the oldest first
 
     def is_newest(self) -> bool:
@@ -77,13 +91,14 @@ class Supervisor:
             run for run, c in self.conductors.items() if not c.is_alive() and not c.newer_epoch
         ]
         for run in ended:
-            del self.conductors[run]
+            self._set_lost_hosts_aside(self.conductors.pop(run))
         known = self.finished | set(self.conductors)
         # Runs that hold hosts are picked up before any host is given away.
         for run in run_ids(self.root):
             if run not in known:
                 self._guarded(Record(self.root, run), self._look_at)
-        self._assign()
+        if not self._may_miss_a_run():
+            self._assign()
         if ended:
             requests = [*self.queue.values(), *(c.request for c in self.conductors.values())]
             with suppress(OSError, ValueError):
@@ -93,10 +108,27 @@ class Supervisor:
         """One run's trouble must not stop the others."""
         try:
             step(record)
+            self.unreadable_since.pop(record.id, None)
         except (KeyError, TypeError, ValueError) as error:
             self._give_up(record, error)
         except OSError as error:
+            self.unreadable_since.setdefault(record.id, time.monotonic())
             print("{}: {}".format(record.id, error), file=sys.stderr)
+
+    def _may_miss_a_run(self) -> bool:
+        """A record that cannot be read just now may be of a run that holds hosts."""
+        times = (since for run, since in self.unreadable_since.items() if run not in self.queue)
+        return any(time.monotonic() - since < UNREADABLE_SECONDS for since in times)
+
+    def _set_lost_hosts_aside(self, conductor: Conductor) -> None:
+        """Else a dead host, being always free, would fail every run in the queue."""
+        for member in conductor.members:
+            if member["host"] in conductor.lost:
+                waiter = threading.Thread(
+                    target=_await, args=(member, conductor.record.id), daemon=True
+                )
+                self.lost[member["host"]] = waiter
+                waiter.start()
 
     def _look_at(self, record: Record) -> None:
         request, state = self.queue.pop(record.id, None), record.state()
@@ -115,7 +147,8 @@ class Supervisor:
 
     def _assign(self) -> None:
         held = {host: run for run, c in self.conductors.items() for host in c.hosts}
-        starts, reasons = assign([_waiting(*item) for item in self.queue.items()], held)
+        lost = {host for host, waiter in self.lost.items() if waiter.is_alive()}
+        starts, reasons = assign([_waiting(*item) for item in self.queue.items()], held, lost)
 
         def act(record: Record) -> None:
             if record.id in reasons:

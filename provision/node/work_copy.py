@@ -28,21 +28,33 @@ def make(order: Json, code: Contents) -> Json:
         made = list(_mirror(order["original"], scratch, "", folders))
     _edit(scratch, order["edited"])
     os.rename(scratch, target)
-    return {"paths": made, "time": os.stat(target).st_ctime}  # by the file system's own clock
+    stamps = {name: _stamp(os.path.join(target, name)) for name in made}
+    return {"stamps": stamps}
+
+
+def _stamp(path: str) -> List[int]:
+    """Differs for any other file, and for this one once it is touched."""
+    found = os.lstat(path)
+    return [found.st_ino, found.st_ctime_ns, found.st_size]
 
 
 def clear(target: str, made: Json) -> None:
     """Take away what `make` put there and the run left alone, so that only results stay."""
-    folders = _folders_above(made["paths"])
-    for path in (os.path.join(target, name) for name in made["paths"]):
+    root = os.path.realpath(target)
+    # The run may have put a link to other data in a folder's place.
+    folders = [
+        os.path.normpath(os.path.join(root, name)) for name in _folders_above(made["stamps"])
+    ]
+    own = {folder for folder in folders if os.path.realpath(folder) == folder}
+    for name, stamp in made["stamps"].items():
+        path = os.path.join(root, name)
         with suppress(OSError):
-            if os.lstat(path).st_ctime <= made["time"]:
+            if os.path.dirname(path) in own and _stamp(path) == stamp:
                 os.unlink(path)
-    for folder in sorted(folders, key=len, reverse=True):
-        if not os.path.islink(os.path.join(target, folder)):
-            shutil.rmtree(os.path.join(target, folder, "__pycache__"), ignore_errors=True)
-            with suppress(OSError):  # it holds results
-                os.rmdir(os.path.join(target, folder))
+    for folder in sorted(own, key=len, reverse=True):
+        shutil.rmtree(os.path.join(folder, "__pycache__"), ignore_errors=True)
+        with suppress(OSError):  # it holds results
+            os.rmdir(folder)
 
 
 def _folders_above(paths: Iterable[str]) -> Set[str]:

@@ -1,8 +1,10 @@
 """Which files of a code folder count: git's own answer in a repository, else .gitignore's."""
 
 import os
+import re
 import subprocess
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from pathspec import GitIgnoreSpec
@@ -13,8 +15,18 @@ Rules = Sequence[tuple[str, GitIgnoreSpec]]  # each with the folder that it spea
 
 
 def list_code(folder: Path, exclude: Sequence[str]) -> list[str]:
-    excluded = GitIgnoreSpec.from_lines([*NEVER, *exclude])
+    excluded = _rules([*NEVER, *exclude])
     return sorted(excluded.match_files(set(_unignored(folder, excluded)), negate=True))
+
+
+def _rules(lines: Sequence[str]) -> GitIgnoreSpec:
+    """As in git, a line that is no pattern matches nothing."""
+    sound = []
+    for line in lines:
+        with suppress(ValueError, re.error):
+            GitIgnoreSpec.from_lines([line])
+            sound.append(line)
+    return GitIgnoreSpec.from_lines(sound)
 
 
 def git_state(folder: Path) -> dict[str, object]:
@@ -54,7 +66,7 @@ def _walk(root: Path, prefix: str, rules: Rules, excluded: GitIgnoreSpec) -> Ite
     ignore_file = root / prefix / ".gitignore"
     if ignore_file.is_file():
         lines = ignore_file.read_text("utf-8-sig", errors="replace").splitlines()
-        rules = [(prefix, GitIgnoreSpec.from_lines(lines)), *rules]
+        rules = [(prefix, _rules(lines)), *rules]
     for entry in os.scandir(root / prefix):
         is_folder = entry.is_dir(follow_symlinks=False)
         name = prefix + entry.name + "/" * is_folder

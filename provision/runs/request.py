@@ -56,7 +56,7 @@ def make_request(
     job = resolve_job(inventory, what, replace(found.site, code=code))
     members = _members(inventory, job, desk, found)
     image, _, fingerprint = desk.image.partition(" ")
-    return {
+    request = {
         "glmctl": version("glmctl"),
         "token": os.urandom(4).hex(),
         "job": job.name,
@@ -81,7 +81,8 @@ def make_request(
         "needs": dict(job.needs),
         "writable": found.writable,
         "stop_at_step": job.stop_at_step,
-        "env_file": render_env_file(shared_env([member["env"] for member in members])),
+        "env_file": _own_env_lines(code)
+        + render_env_file(shared_env([member["env"] for member in members])),
         "members": members,
         "patterns": PATTERNS,
         "trainer": job.trainer,
@@ -91,25 +92,46 @@ def make_request(
         "image": {"name": image, "fingerprint": fingerprint},
         "inventory": {"file": inventory.path.name, "text": inventory.text},
     }
+    _check_discreet(request, luggage)
+    return request
 
 
 def submit(request: Request, luggage: Luggage, desk: Desk) -> Run:
     """The request goes last: until then nothing refers to what was sent."""
-    _check_discreet(request, luggage.secrets)
     if luggage.code:
         send_snapshot(luggage.code, desk)
-    if luggage.secrets:
-        desk.ask("confide", token=request["token"], values=luggage.secrets)
-    return Run.from_record(desk.ask("submit", request=request))
+    return Run.from_record(desk.ask("submit", request=request, secrets=luggage.secrets))
 
 
-def _check_discreet(request: Request, secrets: Mapping[str, str]) -> None:
+def _check_discreet(request: Request, luggage: Luggage) -> None:
+    """A secret's value must be in nothing else that the cluster stores."""
+    code = luggage.code
     envs = (value for member in request["members"] for value in member["env"].values())
-    typed = "\0".join([request["command"], request["inventory"]["text"], *envs])
-    for name, value in secrets.items():
-        if len(value) >= 8 and value in typed:  # a shorter one could be there by chance
-            cause = f"the value of {name} is in the command, `env` or inventory, which are recorded"
-            raise BadInput(Problem(cause, f"Let the job read {name} from its environment."))
+    places = {
+        "the command": request["command"],
+        "the inventory": request["inventory"]["text"],
+        "`env`": "\0".join(envs),
+        **request["edited"],
+    }
+    for name, value in luggage.secrets.items():
+        if len(value) < 8:  # it could be there by chance
+            continue
+        found = [place for place, text in places.items() if value in text]
+        if code:
+            found += (
+                path for path, key, _ in code.entries if os.fsencode(value) in code.contents[key]
+            )
+        if found:
+            cause = f"the value of {name} is in {found[0]}, which would be stored on the cluster"
+            fix = f"Let the job read {name} from its environment; list a file in `code.exclude`."
+            raise BadInput(Problem(cause, fix))
+
+
+def _own_env_lines(code: Snapshot | None) -> str:
+    """glmctl's .deepspeed_env takes the place of the code's own, so it begins with its lines."""
+    text = ((code and code.read(".deepspeed_env")) or b"").decode("utf-8-sig", "replace")
+    lines = (line.strip() for line in text.splitlines())
+    return "".join(f"{line}\n" for line in lines if "=" in line and not line.startswith("#"))
 
 
 def _member(desk: Desk, host: str) -> dict[str, Any]:

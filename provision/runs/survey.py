@@ -132,10 +132,16 @@ def _interchangeable(everyone: Mapping[str, int], chosen: Mapping[str, int]) -> 
 
 def _writable_mounts(container: Container) -> list[str]:
     inventory, desk = container.inventory, container.desk
+    if not desk.account:
+        return []
+    home = PurePosixPath(desk.account["home"])
+    # Of the folder with everyone's homes, only one's own must be open.
     mounts = {
-        index: mount.target for index, mount in enumerate(inventory.mounts) if not mount.read_only
+        index: str(home) if home.is_relative_to(mount.target) else mount.target
+        for index, mount in enumerate(inventory.mounts)
+        if not mount.read_only
     }
-    if not mounts or not desk.account:
+    if not mounts:
         return []
     tests = (f"test -w {shlex.quote(path)} || echo {index}" for index, path in mounts.items())
     problems = [

@@ -27,6 +27,12 @@ def test_priority_then_age_and_no_overtaking():
     assert reasons["r0"].endswith("first in line: r2")
 
 
+def test_a_lost_host_is_not_given_out_and_holds_up_only_those_who_need_it():
+    starts, reasons = assign(waiting((0, 4), (0, 1)), {}, lost={"a"})
+    assert starts == {"r1": ["b"]}
+    assert reasons["r0"].endswith("3 are free; not answering: a")
+
+
 @given(st.lists(st.tuples(st.integers(-2, 2), st.integers(1, 4))), st.sets(st.sampled_from(HOSTS)))
 def test_no_host_is_given_twice_and_every_run_gets_an_answer(runs, busy):
     queue = waiting(*runs)
@@ -85,15 +91,19 @@ def test_old_snapshots_are_pruned_unless_a_run_needs_them(tmp_path):
 def test_clearing_a_work_folder_keeps_what_the_run_changed_made_or_moved_in(tmp_path):
     work, older = tmp_path / "work", tmp_path / "older"
     older.write_text("precious")
-    code = [([name, "", "file"], b"x") for name in ("kept/same", "gone/same", "changed")]
+    code = [
+        ([name, "", "file"], b"x") for name in ("kept/same", "gone/same", "linked/same", "changed")
+    ]
     made = work_copy.make({"workdir": str(work), "snapshot": "s", "edited": {}}, iter(code))
-    while (work / "changed").stat().st_ctime <= made["time"]:
-        (work / "changed").write_text("y")
+    (work / "changed").write_text("longer")
+    (work / "linked").rename(tmp_path / "mount")
+    (work / "linked").symlink_to(tmp_path / "mount")
     older.rename(work / "kept/older")
     work_copy.clear(str(work), made)
     assert sorted(str(path.relative_to(work)) for path in work.rglob("*")) == [
-        *("changed", "kept", "kept/older")
+        *("changed", "kept", "kept/older", "linked")
     ]
+    assert (tmp_path / "mount/same").exists()
 
 
 @pytest.mark.parametrize(
@@ -101,6 +111,7 @@ def test_clearing_a_work_folder_keeps_what_the_run_changed_made_or_moved_in(tmp_
     [
         ("first", {"a": {"world": 8, "local": 8}}, False, "needs --run-on all"),
         ("first", {"a": {"world": 16, "local": 8}, "b": {}}, True, "--num_nodes"),
+        ("first", {"a": {"world": 8, "local": 8}, "b": {}, "c": {}}, False, "runs on 1"),
         ("first", {}, True, "starts no launcher"),
         ("all", {"b": {"world": 8, "local": 8}}, False, "trains alone"),
         ("first", {"a": {"world": 24, "local": 8}}, False, None),

@@ -47,7 +47,7 @@ def ops(glmctl, lab):
         host.run("groupadd -g 4242 team; usermod -aG team ops; usermod -aG team,docker guest")
     lab.hosts[0].run(
         "install -d -m 770 -o ops -g team /shared/store;"
-        "install -d -m 775 -g team /shared/homes; install -d -o guest /shared/homes/guest;"
+        "mkdir /shared/homes; install -d -o guest /shared/homes/guest;"
         "install -d -m 700 -o ops /shared/homes/ops{,/.ssh};"
         "printf 'Host *\\nUser nobody\\nProxyCommand false\\n' > /shared/homes/ops/.ssh/config"
     )
@@ -144,7 +144,7 @@ def test_a_secret_is_only_in_the_ranks_environment(ops):
         assert host.run(f"({everything}) 2>&1 | grep -ac GLMCTL_RUN") != "0"
         assert host.run(f"({everything}) 2>&1 | grep -ac '{word}'", check=False) == "0"
         assert "sleep" in (found := set(host.run(holders).split()))
-        assert found <= {"sleep", "bash", "pdsh", "ssh"}
+        assert found <= {"sleep", "bash", "pdsh", "pdsh.bin", "ssh"}  # the job and its children
 
     ops("stop")
     for host in ops.hosts:
@@ -180,8 +180,11 @@ def test_simultaneous_launches_get_different_hosts_and_the_rest_wait_in_order(op
 
 def test_a_mount_that_the_user_cannot_write_is_refused(guest):
     before = guest.json("runs")
-    guest.hosts[0].run("chmod g-w /shared/homes")
-    assert "guest cannot write to the mount /home" in guest("launch", "--", "true", code=2).stderr
+    guest.hosts[0].run("chmod u-w /shared/homes/guest")
+    assert (
+        "guest cannot write to the mount /home/guest"
+        in guest("launch", "--", "true", code=2).stderr
+    )
     assert len(guest.json("runs")) == len(before)
 
 

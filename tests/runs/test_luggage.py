@@ -11,7 +11,7 @@ from provision.runs.request import gather_luggage
 from provision.spec import parse_inventory
 
 TREE = {
-    ".gitignore": "*.log\nbuild/\n",
+    ".gitignore": "*.log\nbuild/\n!\n[z-a]\nodd\\\n",
     "train.py": "",
     "out.log": "",
     "build/x": "",
