@@ -35,9 +35,19 @@ def lab_ground() -> Iterator[tuple["Home", "Ground"]]:
 
 
 @pytest.fixture(scope="session")
-def lab(lab_ground: tuple["Home", "Ground"]) -> Iterator["Lab"]:
+def lab(request, lab_ground: tuple["Home", "Ground"]) -> Iterator["Lab"]:
     """Four hosts that all tests share: leave them as you found them."""
-    from tests.support.lab import running_lab
+    from tests.support.lab import running_lab, start_training_image
 
     with running_lab(*lab_ground, count=4) as hosts:
+        if any("training_image" in item.fixturenames for item in request.session.items):
+            start_training_image(hosts)  # built beside the earlier tests
         yield hosts
+
+
+@pytest.fixture(scope="session")
+def training_image(lab: "Lab") -> dict[str, object]:
+    """The inventory's `image` for PyTorch, DeepSpeed, the trainer and Hugging Face's libraries."""
+    from tests.support.lab import start_training_image
+
+    return start_training_image(lab).result()

@@ -34,13 +34,8 @@ GPT2LMHeadModel(config).save_pretrained("/shared/tiny")
 """
 
 
-def training_image(lab):
-    packages = ["transformers==5.27.1", "accelerate==1.16.0"]
-    return {"base": lab.base_image, "trainer": True, "pip": packages, "builder": lab.engine_url}
-
-
 @pytest.fixture(scope="module", autouse=True)
-def cluster(glmctl, lab, tmp_path_factory):
+def cluster(glmctl, lab, training_image, tmp_path_factory):
     folder, pip = tmp_path_factory.mktemp("installed"), (sys.executable, "-m", "pip", "-q")
     root = Path(__file__).parents[2]
     subprocess.run([*pip, "install", "--no-deps", "--target", folder, root], check=True)
@@ -55,7 +50,7 @@ def cluster(glmctl, lab, tmp_path_factory):
         lab.hosts[0].run(f"cat > /shared/{name} <<'END'\n{text}\nEND")
     glmctl.describe(
         2,
-        image=training_image(lab),
+        image=training_image,
         nodes=[{"host": h.address, "env": {"NCCL_NOTE": f"{h.name} %n $x"}} for h in lab.hosts[:2]],
         jobs=JOBS,
     ).up()
@@ -106,14 +101,14 @@ def test_the_examples_fit_their_line(glmctl, job, result):
     assert glmctl.hosts[1].run(f"ls {glmctl.json('runs')[0]['results'][0]}") == result
 
 
-def test_a_trainer_fine_tune_as_a_person_behind_a_jump_host(glmctl, lab):
+def test_a_trainer_fine_tune_as_a_person_behind_a_jump_host(glmctl, lab, training_image):
     first = glmctl.hosts[0]
     glmctl.inside(first, "python /shared/tiny.py && chmod -R a+rX /shared/tiny")
     jump = f"guest@{lab.hosts[3].address}"
     glmctl.describe(
         2,
         ssh={"user": "ops", "key": lab.key, "known_hosts": lab.known_hosts, "jump": jump},
-        image=training_image(lab),
+        image=training_image,
         container={"shm": "1gb", "memlock": "8mb", "user": "login"},
         env={"OMP_NUM_THREADS": "1"},
         jobs=JOBS,
@@ -129,7 +124,7 @@ def test_a_trainer_fine_tune_as_a_person_behind_a_jump_host(glmctl, lab):
 
 
 @pytest.fixture(scope="module")
-def checkout(glmctl, lab):
+def checkout(glmctl, lab, training_image):
     """Simulated MLUs, a stand-in for the user's GLM, and a data set that hosts do not share."""
     for host in lab.hosts[:2]:
         fit_cards(host.container, "cambricon")
@@ -141,7 +136,7 @@ def checkout(glmctl, lab):
         accelerator="cambricon",
         simulated=True,
         card={"memory": "1tb"},
-        image=training_image(lab),
+        image=training_image,
         container={"memlock": "8mb", "workdir": "/glm"},
         mounts=["/datasets:/datasets:ro", "/shared/stand_in_glm:/glm:ro"],
         env={"PILE_DATASET_PATH": "/datasets/pile/", "LID_176_PATH": "/datasets/lid.bin"},

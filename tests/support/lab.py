@@ -4,9 +4,10 @@ import os
 import re
 import shutil
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -16,6 +17,8 @@ from ruamel.yaml import YAML
 from testcontainers.core.config import testcontainers_config
 from testcontainers.core.container import DockerContainer
 
+from provision.image.build import build_image
+from provision.image.recipe import recipe_for
 from provision.lab.change import carry_out
 from provision.lab.down import other_labs, plan_removal
 from provision.lab.engine import PrivateEngine, connect
@@ -23,6 +26,7 @@ from provision.lab.home import Home
 from provision.lab.hosts import LabHost, admit, container_arguments, lab_hosts
 from provision.lab.inventory import render_inventory
 from provision.lab.up import Ground, prepare_ground
+from provision.spec import ImageSpec
 
 
 def lab_name(purpose: str = "") -> str:
@@ -126,6 +130,25 @@ def running_lab(home: Home, ground: Ground, count: int) -> Iterator[Lab]:
         admit(client, home, hosts)
         members = [Host(h.name, h.address, client.containers.get(h.container)) for h in hosts]
         yield Lab(members, home, ground.engine_url, ground.base)
+
+
+def start_training_image(lab: Lab) -> Future:
+    return _training_image(lab.base_image, lab.engine_url)
+
+
+@cache
+def _training_image(base: str, engine_url: str) -> Future:
+    def build() -> dict[str, object]:
+        image = {
+            "base": base,
+            "trainer": True,
+            "pip": ["transformers==5.27.1", "accelerate==1.16.0"],
+        }
+        with closing(connect(engine_url)) as client:
+            build_image(client.api, recipe_for(ImageSpec(**image), "/workspace"), "the lab")
+        return image | {"builder": engine_url}
+
+    return ThreadPoolExecutor(1).submit(build)
 
 
 def _box(home: Home, host: LabHost, image: str) -> DockerContainer:
