@@ -21,9 +21,9 @@ def login_account(inventory: Inventory, host: Host) -> Account:
 
 def custodian(inventory: Inventory, host: Host) -> Account:
     """Who writes the records in `storage`: their folder's owner, or whoever is about to make it."""
-    if inventory.container.user != "login" or not inventory.storage:
+    if inventory.container.user != "login" or not inventory.storage_folder:
         return None
-    folder = shlex.quote(f"{inventory.storage}/{inventory.name}")
+    folder = shlex.quote(inventory.storage_folder)
     owner = f"$(stat -c %u {folder} 2>/dev/null)"
     # An owner who has left the site has numbers still.
     return _ask(host, f"id {owner} 2>/dev/null || stat -c 'uid=%u gid=%g' {folder}; echo /tmp")

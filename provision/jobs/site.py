@@ -99,7 +99,7 @@ def offline_site(inventory: Inventory) -> Site:
         slots=stated_slots(inventory),
         files=SourceFolder(inventory.image.source, inventory.container.workdir),
         card=card_of(inventory),
-        shared_folder=inventory.storage and f"{inventory.storage}/{inventory.name}",
+        shared_folder=inventory.storage_folder,
     )
 
 

@@ -40,7 +40,7 @@ class Desk:
         return login_account(self._inventory, self.host)
 
     def owns(self, run: Run) -> bool:
-        return (run.user, run.operator) == (self.user, self.operator)
+        return run.belongs_to(self.user, self.operator)
 
     def runs(self) -> list[Run]:
         return [Run.from_record(record) for record in self.ask("list")["runs"]]

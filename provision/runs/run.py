@@ -43,6 +43,9 @@ class Run:
         """Where people share a login, their own account tells them apart."""
         return self.user if self.operator in (None, self.user) else f"{self.user} ({self.operator})"
 
+    def belongs_to(self, user: str, operator: str) -> bool:
+        return (self.user, self.operator) == (user, operator)
+
     @property
     def is_over(self) -> bool:
         return self.state in FINAL_STATES
@@ -60,7 +63,7 @@ def run_id(typed: str) -> str:
 def pick_run(runs: Sequence[Run], wanted: str | None, user: str, operator: str) -> Run:
     """By id or by number; else the caller's own newest. `runs` has the newest first."""
     if wanted is None:
-        found = (run for run in runs if (run.user, run.operator) == (user, operator))
+        found = (run for run in runs if run.belongs_to(user, operator))
         cause = "you have launched no run here"
     else:
         found = (run for run in runs if run.id == run_id(wanted))

@@ -88,7 +88,7 @@ def survey(inventory: Inventory, desk: Desk, nodes: int | None, thorough: bool) 
     slots = dict(islice(everyone.items(), nodes))
     candidates = _interchangeable(everyone, slots) if thorough else list(everyone)
     writable = _writable_mounts(container)
-    shared = inventory.storage and f"{inventory.storage}/{inventory.name}"
+    shared = inventory.storage_folder
     shared = shared or (desk.roster["checkpoints"] if len(slots) == 1 else None)
     if not thorough:
         return Survey(

@@ -220,5 +220,10 @@ class Inventory(_ClusterSettings):
             keys = keys[:-1]
         return f"{self.path.name}:{self.lines[keys]}" if keys else self.path.name
 
+    @property
+    def storage_folder(self) -> str | None:
+        """This cluster's own part of `storage`, which other clusters may share."""
+        return self.storage and f"{self.storage}/{self.name}"
+
     def container_name(self, node: Node) -> str:
         return container_label(self.name, node.name)

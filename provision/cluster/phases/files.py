@@ -87,7 +87,7 @@ def files_by_host(want: Blueprint) -> dict[str, Files]:
 
 def _records_folder(want: Blueprint, host: str) -> str | None:
     if want.inventory.storage:
-        return f"{want.inventory.storage}/{want.inventory.name}"
+        return want.inventory.storage_folder
     return names.RECORDS_FOLDER if host == want.records_host else None
 
 
