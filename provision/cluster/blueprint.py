@@ -28,6 +28,7 @@ class Member:
     interface: str
     slots: int
     grant: Grant
+    chips: tuple[str, ...] = ()  # their device files
 
     @property
     def name(self) -> str:
@@ -108,6 +109,7 @@ def _member(inventory: Inventory, node: Node, host: HostFacts) -> Member:
         interface=system.interfaces.get(address, ""),
         slots=node.slots or len(chips) or 1,
         grant=replace(grant, devices=tuple(dict.fromkeys((*grant.devices, *extra)))),
+        chips=tuple(filter(None, map(vendor.chips(hardware).get, chips))),
     )
 
 

@@ -80,6 +80,7 @@ def files_by_host(want: Blueprint) -> dict[str, Files]:
             "address": None if overlay else member.address,
             "interface": None if overlay else member.interface,
             "records": _records_folder(want, member.name),
+            "chips": member.chips,
         }
         files[member.name] = {**common, "host.json": json.dumps(settings | own).encode()}
     return files

@@ -1,0 +1,100 @@
+"""What a check of `doctor` may look at, and what it answers with."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal, TypeVar
+
+from provision.cluster.accounts import Account
+from provision.cluster.blueprint import Blueprint, Member
+from provision.cluster.facts import Facts
+from provision.cluster.node_program import node_command
+from provision.remote import Fleet, fan_out
+
+Value = TypeVar("Value")
+Level = Literal["fault", "warning", "not checked"]
+
+PATIENCE_SECONDS = 20
+_PROLOGUE = "PATH=$PATH:/usr/sbin:/sbin:/usr/local/bin; export LC_ALL=C\n"
+
+
+@dataclass(frozen=True)
+class Remark:
+    level: Level
+    host: str
+    cause: str
+    fix: str = ""
+
+
+@dataclass(frozen=True)
+class Reply:
+    code: int | None  # None where it did not answer in time
+    text: str
+    complaint: str = ""
+
+
+@dataclass(frozen=True)
+class Exam:
+    """Only hosts that answered are in `want` and `facts`."""
+
+    want: Blueprint
+    facts: Facts
+    fleet: Fleet
+    account: Account = None  # of the job's user
+
+    @property
+    def running(self) -> list[Member]:
+        """The members whose container runs, and answers."""
+        found = ((m, self.facts.hosts[m.name].container(m.container)) for m in self.want.members)
+        return [member for member, container in found if container and container.file_digests]
+
+    def ask_hosts(
+        self,
+        script: Callable[[Member], str],
+        members: Iterable[Member] | None = None,
+        seconds: float = PATIENCE_SECONDS,
+    ) -> dict[str, Reply]:
+        """A shell script on each host, as the login. `seconds` limits its silence."""
+        asked = self.want.members if members is None else members
+        return self._ask({m.name: _PROLOGUE + script(m) for m in asked}, seconds)
+
+    def ask_containers(
+        self,
+        script: Callable[[Member], str],
+        members: Iterable[Member] | None = None,
+        seconds: float = PATIENCE_SECONDS,
+    ) -> dict[str, Reply]:
+        """A shell script in each running container, as a job would find it."""
+        return self.ask_nodes(lambda m: ["execute", "sh", "-c", script(m)], members, seconds)
+
+    def ask_nodes(
+        self,
+        words: Callable[[Member], list[str]],
+        members: Iterable[Member] | None = None,
+        seconds: float = PATIENCE_SECONDS,
+    ) -> dict[str, Reply]:
+        asked = self.running if members is None else members
+        scripts = {
+            m.name: node_command(m.container, *words(m), account=self.account) for m in asked
+        }
+        return self._ask(scripts, seconds)
+
+    def _ask(self, scripts: Mapping[str, str], seconds: float) -> dict[str, Reply]:
+        def ask(name: str) -> Reply:
+            # The input stays open: its end tells a command in a container that nobody waits.
+            with self.fleet[name].start(scripts[name], timeout=seconds) as process:
+                result = process.finish()
+            return Reply(result.code, result.stdout.decode(errors="replace"), result.complaint)
+
+        outcome = fan_out({name: name for name in scripts}, ask)
+        silent = {name: Reply(None, "", found[0].cause) for name, found in outcome.failures.items()}
+        return {name: outcome.values.get(name) or silent[name] for name in scripts}
+
+
+Check = Callable[[Exam], Iterable[Remark]]
+
+
+def odd_ones(values: Mapping[str, Value]) -> Iterator[tuple[str, Value, Value]]:
+    """Each host that differs from most, with its value and theirs. A tie goes to the first."""
+    for usual, _ in Counter(values.values()).most_common(1):
+        yield from ((host, value, usual) for host, value in values.items() if value != usual)
