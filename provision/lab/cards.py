@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import shlex
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -26,7 +27,7 @@ class Simulation:
 
 
 SIMULATIONS = {
-    "nvidia": Simulation(range(8), ("/dev/nvidiactl", "/dev/nvidia-uvm"), (HOOK,)),
+    "nvidia": Simulation(range(8), ("/dev/nvidiactl", "/dev/nvidia-uvm"), (HOOK, "dmesg")),
     "cambricon": Simulation(range(16), ("/dev/cambricon_ctl",)),
     "amd": Simulation(range(128, 136), ACCELERATORS["amd"].shared_devices),
     "ascend": Simulation(range(8), ACCELERATORS["ascend"].shared_devices),
@@ -47,6 +48,11 @@ def fit_cards(host: Container, accelerator: str) -> None:
     # The engine looks for NVIDIA's hook only when it starts.
     restart = "lab-engine restart" if HOOK in SIMULATIONS[accelerator].helpers else ":"
     _run(host, f"{_FOLDER}/driver load; {restart}; printf {_stamp(accelerator)} >{_FOLDER}/stamp")
+
+
+def set_faults(host: Container, *faults: str) -> None:
+    """What its NVIDIA stand-ins report from now on, as in `ecc=3`. docs/lab.md lists them."""
+    _run(host, f"echo {shlex.quote(' '.join(faults))} >{_FOLDER}/faults")
 
 
 def _files(accelerator: str) -> dict[str, str]:
