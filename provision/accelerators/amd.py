@@ -20,6 +20,7 @@ class Amd(Accelerator):
         'env PATH="$PATH:/opt/rocm/bin" rocm-smi --showproductname --showmeminfo vram'
         " --showtemp --showpower --showuse --showdriverversion"
     )
+    pci_vendor = "0x1002"
     chip_path = "/dev/dri/renderD{}"
     shared_devices = (KFD,)
     excerpts = MappingProxyType({TOPOLOGY: "^drm_render_minor [0-9]+"})

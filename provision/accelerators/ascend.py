@@ -14,6 +14,7 @@ class Ascend(Accelerator):
         f'env LD_LIBRARY_PATH="{LIBRARIES}/common:{LIBRARIES}/driver'
         '${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" npu-smi info'
     )
+    pci_vendor = "0x19e5"
     chip_path = "/dev/davinci{}"
     shared_devices = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
     driver_mounts = (

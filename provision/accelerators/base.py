@@ -47,6 +47,8 @@ class Accelerator:
     backend: str  # of torch.distributed
     tool: str  # the vendor's status program
     read_command: str = ""  # a shell line for the container, whose output `read` takes
+    topology_command: str = ""  # one for the host, which prints a matrix of links
+    pci_vendor: str = ""  # as sysfs writes it
     chip_path: str  # "{}" stands for a number
     shared_devices: tuple[str, ...] = ()  # mapped where present
     chip_companions: tuple[str, ...] = ()  # likewise, for each chip

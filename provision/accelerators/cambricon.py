@@ -11,6 +11,7 @@ class Cambricon(Accelerator):
     tool = "cnmon"
     backend = "cncl"
     read_command = "cnmon"
+    pci_vendor = "0xcabc"
     chip_path = "/dev/cambricon_dev{}"
     shared_devices = ("/dev/cambricon_ctl", "/dev/cambricon_gdr")
     chip_companions = (

@@ -22,6 +22,8 @@ class Nvidia(Accelerator):
     tool = "nvidia-smi"
     tools = (tool, HOOK)
     read_command = f"nvidia-smi --query-gpu={','.join(QUERY)} --format=csv"
+    topology_command = "nvidia-smi topo -m"
+    pci_vendor = "0x10de"
     chip_path = "/dev/nvidia{}"
     excerpts = MappingProxyType(
         {
