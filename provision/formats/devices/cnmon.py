@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from provision.formats.devices.device import Device
-from provision.formats.devices.text import cells_of, found, lines_of, number, whole
+from provision.formats.devices.text import cells_of, found, number, whole
+from provision.formats.pasted import lines_of
 
 
 def read_cnmon(output: str) -> list[Device]:

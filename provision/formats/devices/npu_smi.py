@@ -4,7 +4,8 @@ import re
 from itertools import pairwise
 
 from provision.formats.devices.device import Device
-from provision.formats.devices.text import cells_of, found, lines_of, number, whole
+from provision.formats.devices.text import cells_of, found, number, whole
+from provision.formats.pasted import lines_of
 
 _BUS_ID = re.compile(r"\w{4}:\w\w:\w\w\.\w|NA")
 

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Sequence
 
 from provision.formats.devices.device import Device
-from provision.formats.devices.text import found, lines_of, number
+from provision.formats.devices.text import found, number
+from provision.formats.pasted import lines_of
 
 
 def read_rocm_smi(output: str) -> list[Device]:

@@ -1,0 +1,77 @@
+"""Undoes what terminals, launchers and web pages do to a tool's output."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+CUT = "…"  # ends a last line that may have lost digits, so that no pattern takes them as whole
+_ENDINGS = ("\n", "|", "%", " W", "MiB", "]")
+# A paste drops the ESC byte, or spells it out, and leaves the rest of the code.
+_CODE = re.compile(
+    r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\(B"
+    r"|(?:\^\[|\\e|\\033|\\x1b|\\u001b|#033|[\u241b\ufffd])?\[\d{1,2}(?:;\d{1,3})*m(?!\])"
+)
+_INVISIBLE = re.compile("[\u200b\ufeff]")
+_SPACE = re.compile("[\u00a0\u2002-\u200a\u202f\u3000]|&nbsp;")
+_FENCE = re.compile(r"(?m)^[> \t]*(?:```|~~~)[\w-]*[ \t]*$\n?|```")
+_PREFIX = re.compile(
+    r"""(?: \[(?P<fabric>[\w.@-]+)\]\ out:
+          | \[[^]]*\](?:<std(?:out|err)>)?:             # torchrun and mpirun
+          | \ *\d+:(?=\s|$)                             # srun
+          | \d{4}-\d\d-\d\dT[\d:.]+Z                    # docker logs -t
+          | (?P<pdsh>[\w.@-]+)(?:\ out)?:(?=\s|$)
+          | [\w.-]+\ +\|(?=\s|$)                        # Compose
+          | \ *(?:>|//)                                 # a quotation or a comment
+        )\ ?""",
+    re.VERBOSE,
+)
+
+
+def clean(text: str) -> str:
+    """Without colour codes, odd spaces, code fences, and prefixes that most lines have."""
+    return "\n".join(line for _, line in _labelled(text))
+
+
+def by_host(text: str) -> dict[str | None, str]:
+    """Each host's clean text, out of lines that pdsh interleaved. None has the lines of no host."""
+    labelled = _labelled(text)
+    hosts: dict[str | None, list[str]] = {}
+    for host, line in labelled[:-1]:
+        hosts.setdefault(host, []).append(line + "\n")
+    host, unfinished = labelled[-1]
+    hosts.setdefault(host, []).append(unfinished)
+    return {host: "".join(lines) for host, lines in hosts.items() if any(map(str.strip, lines))}
+
+
+def lines_of(output: str) -> list[str]:
+    """The clean lines that are not blank. The last ends in `CUT` if it may be incomplete."""
+    *lines, last = (text := clean(output)).split("\n")
+    if last.strip():
+        lines.append(last if text.endswith(_ENDINGS) else last + CUT)
+    return [line.rstrip() for line in lines if line.strip()]
+
+
+def _labelled(text: str) -> list[tuple[str | None, str]]:
+    text = _SPACE.sub(" ", _INVISIBLE.sub("", _CODE.sub("", text)))
+    lines = _FENCE.sub("", re.sub(r"\r\r?\n?", "\n", text)).split("\n")
+    hosts: list[str | None] = [None] * len(lines)
+    for _ in range(4):  # prefixes nest: a quotation of pdsh's output of srun's
+        prefixes = _shared_prefixes(lines)
+        if not prefixes:
+            break
+        for at, prefix in prefixes.items():
+            hosts[at] = hosts[at] or prefix["fabric"] or prefix["pdsh"]
+            lines[at] = lines[at][prefix.end() :]
+    return list(zip(hosts, lines, strict=True))
+
+
+def _shared_prefixes(lines: Sequence[str]) -> dict[int, re.Match[str]]:
+    """By line number. `State: Active` looks like a prefix too, but no neighbour repeats it."""
+    matches = {at: match for at, line in enumerate(lines) if (match := _PREFIX.match(line))}
+    shapes = {at: re.sub(r"\d+| ", "", match[0]) for at, match in matches.items()}
+    written = [at for at, line in enumerate(lines) if line.strip()]
+    if len(written) == 1:
+        return matches
+    repeated = {shapes.get(a) for a, b in pairwise(written) if shapes.get(a) == shapes.get(b)}
+    shared = {at: match for at, match in matches.items() if shapes[at] in repeated}
+    return shared if 2 * len(shared) > len(written) else {}
