@@ -9,10 +9,11 @@ from provision.formats.pasted import CUT, lines_of
 # NCCL_DEBUG writes into the middle of a row, which then goes on in the next line.
 _DEBUG = re.compile(r"(?<!\S)\S+:\d+:\d+ \[\d+\] NCCL INFO .*\n")
 _START = re.compile(r"\s*\d{1,15}\s+\d{1,15}\s")
-_TYPE = re.compile(r"u?int\d*|b?float\d*|half|double|char|f(?:p)?8\w+")
+_TYPE = re.compile(r"u?int\d*|b?float\d*|half|double|char|fp?8\w+")
 _FLOAT = r"\d{1,9}(?:\.\d{1,9})?(?:e[+-]?\d\d?)?"
-# The time, algbw, busbw, and a check: a count of wrong values, or in old versions the largest error.
+# A count of wrong values, or in old versions the largest error.
 _CHECK = r"(\d{1,15})|N/A|\d(?:\.\d+)?e[+-]\d+|inf|-?nan"
+# The time, algbw, busbw and the check.
 _RESULT = re.compile(rf"{_FLOAT} {_FLOAT} (\d{{1,9}}\.\d{{1,9}}) (?:{_CHECK}|(?:\d+|N/A){CUT})")
 _AVERAGE = re.compile(rf"Avg bus bandwidth\s*:\s*({_FLOAT})(\s|$|{CUT})")
 _OUT_OF_BOUNDS = re.compile(r"Out of bounds values\s*:\s*(\d{1,15})\s+(?:OK|FAILED)")

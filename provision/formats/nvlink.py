@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from provision.formats.pasted import lines_of
 
-_GPU = re.compile(r"\s*GPU\s+(\d{1,4}):\s+([^(]*)")
+_GPU = re.compile(r"\s*GPU\s+(\d{1,4}):\s+([^(]*)(?:\(UUID: ([\w-]+)\))?")
 _SPEED = re.compile(r"\s*Link\s+(\d{1,3}):\s+(\d{1,4}(?:\.\d+)?)\s+GB/s")
 _INACTIVE = re.compile(r"(?i)\s*Link\s+(\d{1,3}):\s+(?:<|&lt;)?inactive")
 # Healthy links answer "Link is supported: false", so no answer is read.
@@ -24,11 +24,12 @@ class GpuLinks:
 
 def read_nvlink(text: str) -> list[GpuLinks]:
     """The GPUs of which the text says something. One that is listed twice counts once."""
-    gpus: dict[int | None, GpuLinks] = {}
-    links = GpuLinks(None, None)
+    gpus: dict[tuple[str, str] | None, GpuLinks] = {}  # by index and UUID: hosts share indexes
+    key, links = None, GpuLinks(None, None)
     for line in lines_of(text):
         if gpu := _GPU.match(line):
-            links = gpus.get(int(gpu[1])) or GpuLinks(int(gpu[1]), gpu[2].strip() or None)
+            key = gpu[1], gpu[3]
+            links = gpus.get(key) or GpuLinks(int(gpu[1]), gpu[2].strip() or None)
             continue
         if "all links are inactive" in line.lower():
             links = GpuLinks(links.gpu, links.name, all_inactive=True)
@@ -41,7 +42,7 @@ def read_nvlink(text: str) -> list[GpuLinks]:
             _move(int(link[1]), links.inactive, links.active)
         else:
             continue
-        gpus[links.gpu] = links
+        gpus[key] = links
     return list(gpus.values())
 
 

@@ -21,7 +21,7 @@ _PREFIX = re.compile(
           | \d{4}-\d\d-\d\dT[\d:.]+Z                    # docker logs -t
           | (?P<pdsh>[\w.@-]+)(?:\ out)?:(?=\s|$)
           | [\w.-]+\ +\|(?=\s|$)                        # Compose
-          | \ *(?:>|//)                                 # a quotation or a comment
+          | \ *(?:>+|//|\#(?=\s|$))                      # a quotation or a comment
         )\ ?""",
     re.VERBOSE,
 )

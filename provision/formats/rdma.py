@@ -42,12 +42,17 @@ _GID_ROW = re.compile(
 def read_ports(text: str) -> list[Port]:
     """What several tools say of one port is merged, and the first to give a value wins."""
     lines = [line.strip() for line in lines_of(text)]
-    ports: dict[tuple[str, int], Port] = {}
+    ports: list[Port] = []
+    newest: dict[tuple[str, int], int] = {}
     for device, number, fields in (*_blocks(lines), *_one_line_each(lines), *_gids(lines)):
-        port = ports.get((device, number), Port(device, None, None, None, number))
-        news = {key: value for key, value in fields.items() if getattr(port, key) is None}
-        ports[device, number] = replace(port, **news)
-    return list(ports.values())
+        at = newest.get((device, number))
+        # A block that contradicts an earlier one is of another host, or of another time.
+        if at is None or (ports[at].up is not None and fields == {"up": not ports[at].up}):
+            at = newest[device, number] = len(ports)
+            ports.append(Port(device, None, None, None, number))
+        news = {key: value for key, value in fields.items() if getattr(ports[at], key) is None}
+        ports[at] = replace(ports[at], **news)
+    return ports
 
 
 def _blocks(lines: Sequence[str]) -> Iterator[_Fact]:

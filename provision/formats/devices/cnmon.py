@@ -1,17 +1,16 @@
 """Cambricon's `cnmon` table (versions 4 and 5) and `cnmon info`. Each "Card" is one chip."""
 
-import re
 from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from provision.formats.devices.device import Device
-from provision.formats.devices.text import cells_of, found, number, whole
+from provision.formats.devices.text import blocks_of, cells_of, found, lanes, number, whole
 from provision.formats.pasted import lines_of
 
 
 def read_cnmon(output: str) -> list[Device]:
     lines = lines_of(output)
-    return [*_table(lines), *map(_described, _blocks(lines))]
+    return [*_table(lines), *map(_described, blocks_of(lines, r"Card (\d{1,4})"))]
 
 
 def _table(lines: Sequence[str]) -> Iterator[Device]:
@@ -30,24 +29,8 @@ def _table(lines: Sequence[str]) -> Iterator[Device]:
             power_w=number(r"# W */", sensors),
             utilization=number(r"^#%", upper[2]),
             driver=driver or found(r"\b(v[\d.]+)$", upper[1]),
+            index=whole(r"^# ", upper[0]),
         )
-
-
-def _blocks(lines: Sequence[str]) -> list[dict[str, str]]:
-    """Keys repeat across sections, so each is named by its section too: "Power/Usage"."""
-    blocks: list[dict[str, str]] = []
-    section, margin = "", 0  # the margin is the indent of a section's own line
-    for line in lines:
-        if re.fullmatch(r" *Card \d+", line):
-            blocks.append({})
-        elif blocks and (entry := re.fullmatch(r"( *)([^:]*[^: ]) *: *(.*)", line)):
-            indent, key, value = entry.groups()
-            if not blocks[-1] or len(indent) <= margin:
-                section, margin = key, len(indent)
-                blocks[-1][key] = value
-            else:
-                blocks[-1][f"{section}/{key}"] = value
-    return blocks
 
 
 def _described(block: dict[str, str]) -> Device:
@@ -59,4 +42,8 @@ def _described(block: dict[str, str]) -> Device:
         power_w=number(r"^# W", block.get("Power/Usage", "")),
         utilization=number(r"^# %", block.get("Utilization/MLU Average", "")),
         driver=found(r"^(v[\d.]+)$", block.get("Driver", "")),
+        index=whole(r"^#$", block[""]),
+        alarm=found(r"(?i)^(?!Good|N/A|Unknown)(\w[\w -]*)$", block.get("Health State/Device", "")),
+        pcie_width=lanes(block.get("PCI/Current Width", "")),
+        pcie_max_width=lanes(block.get("PCI/Max Width", "")),
     )

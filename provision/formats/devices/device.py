@@ -12,3 +12,8 @@ class Device:
     power_w: float | None = None
     utilization: float | None = None  # per cent
     driver: str | None = None  # its version
+    index: int | None = None  # the tool's own number for it
+    alarm: str | None = None  # the tool's word for a state that is not healthy
+    ecc_errors: int | None = None  # uncorrectable, since the driver was loaded
+    pcie_width: int | None = None  # lanes
+    pcie_max_width: int | None = None

@@ -24,6 +24,8 @@ def read_npu_smi(output: str) -> list[Device]:
             power_w=number(r"^# ", upper[2]),
             utilization=number(r"^# ", lower[2]),
             driver=driver,
+            index=whole(r"^# ", upper[0]),
+            alarm=found(r"(?i)^(Warning|Alarm|Critical)$", upper[1]),
         )
         for upper, lower in pairwise(rows)
         if len(upper) == len(lower) == 3

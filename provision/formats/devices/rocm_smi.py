@@ -16,7 +16,7 @@ def read_rocm_smi(output: str) -> list[Device]:
 def _concise(lines: Sequence[str]) -> Iterator[Device]:
     """Columns differ between releases, so values are known by their units. It names no card."""
     header = ""
-    for line in lines:
+    for line in (line.expandtabs() for line in lines):
         if re.match(r" *(GPU|Device) .*\bTemp\b.*GPU%", line):
             header = line
         elif header and re.match(r" *\d+ .*(%|[Uu]nsupported|N/A)$", line):
@@ -26,6 +26,7 @@ def _concise(lines: Sequence[str]) -> Iterator[Device]:
                 temperature_c=number(r"#(?:c|°C) ", sensors),
                 power_w=number(r"(?:\dc|°C|N/A) +#W ", sensors),
                 utilization=number(r"W +\S+ +#%$", line),
+                index=whole(r"^ *# ", line),
             )
 
 
@@ -33,9 +34,9 @@ def _details(lines: Sequence[str]) -> Iterator[Device]:
     driver = found(r"(?m)Driver version: (\d[\w.+-]*)$", "\n".join(lines))
     entries: dict[str, str] = {}
     for line in lines:
-        if entry := re.search(r"GPU\[(\d+)\]\s*: (.*)", line):
+        if entry := re.search(r"GPU\[(\d{1,4})\]\s*: (.*)", line):
             entries[entry[1]] = entries.get(entry[1], "") + entry[2] + "\n"
-    for text in entries.values():
+    for index, text in entries.items():
         device = Device(
             name=found(r"(?i)Card series:[ \t]*(?!N/A|0x)(\w[\w ()\[\]./-]*)\n", text),
             memory_mib=_mib(r"VRAM Total Memory", text),
@@ -44,8 +45,9 @@ def _details(lines: Sequence[str]) -> Iterator[Device]:
             power_w=number(r"(?:Average|Current Socket) Graphics Package Power \(W\): #\n", text),
             utilization=number(r"GPU use \(%\): #\n", text),
             driver=driver,
+            index=int(index),
         )
-        if device != Device(driver=driver):
+        if device != Device(driver=driver, index=int(index)):
             yield device
 
 

@@ -1,6 +1,7 @@
 """What the readers share: taking cells and numbers strictly."""
 
 import re
+from collections.abc import Sequence
 
 _NUMBER = r"(?<![^\s/|,:])(-?[0-9]{1,9}(?:\.[0-9]{1,9})?)"
 
@@ -8,6 +9,25 @@ _NUMBER = r"(?<![^\s/|,:])(-?[0-9]{1,9}(?:\.[0-9]{1,9})?)"
 def cells_of(line: str) -> list[str]:
     """The closed cells of a table's row: one that is cut off may have lost digits."""
     return [cell.strip() for cell in line.split("|")[1:-1]]
+
+
+def blocks_of(lines: Sequence[str], heading: str) -> list[dict[str, str]]:
+    """The `key : value` lines under each heading, whose own group is kept under "".
+
+    Keys repeat across sections, so each is named by its sections too: "Power/Usage".
+    """
+    blocks: list[dict[str, str]] = []
+    sections: list[tuple[int, str]] = []  # the indent and the name of each that is open
+    for line in lines:
+        if start := re.fullmatch(heading, line.strip()):
+            blocks.append({"": start[1]})
+            sections = []
+        elif blocks:
+            key, _, value = line.expandtabs(4).partition(":")
+            indent = len(key) - len(key.lstrip())
+            sections = [*(outer for outer in sections if outer[0] < indent), (indent, key.strip())]
+            blocks[-1].setdefault("/".join(name for _, name in sections), value.strip())
+    return blocks
 
 
 def found(pattern: str, text: str) -> str | None:
@@ -24,3 +44,9 @@ def number(pattern: str, text: str) -> float | None:
 def whole(pattern: str, text: str) -> int | None:
     value = number(pattern, text)
     return None if value is None else int(value)
+
+
+def lanes(text: str) -> int | None:
+    """A PCIe link's width, written as 16, x16 or 16x."""
+    digits = found(r"^x?(1|2|4|8|12|16|32)x?$", text)
+    return None if digits is None else int(digits)

@@ -1,0 +1,28 @@
+"""What `explain` says of a tool's saved output."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from provision.health.finding import Finding
+
+Texts = Mapping[str | None, str]  # by host, where prefixes name one
+
+
+@dataclass(frozen=True)
+class Output:
+    kind: str
+    facts: dict[str, Any]  # the kind's JSON keys
+    findings: list[Finding]
+    lines: list[str]  # a summary for the terminal
+
+
+def columns(rows: Sequence[Sequence[str | None]]) -> list[str]:
+    """Aligned lines. A column that is empty below its title is left out."""
+    kept = [[cell or "-" for cell in cells] for cells in zip(*rows, strict=True) if any(cells[1:])]
+    widths = [max(map(len, cells)) for cells in kept]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in zip(*kept, strict=True)]
+
+
+def measure(value: float | None, unit: str = "") -> str | None:
+    return None if value is None else f"{value:.10g} {unit}".rstrip()
