@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from provision.cli.options import Context, DryRun, Json, Settings, pairs, with_context
-from provision.cli.output import show_json, show_next, show_table
+from provision.cli.output import show_json, show_network, show_next, show_table
 from provision.cli.report import report_document, show_report, show_sweep
 from provision.cli.runs import show_end, to_stderr, to_stdout
 
@@ -105,6 +105,7 @@ def _show_request(request: dict[str, Any], as_json: bool) -> None:
                 print(f"{key}: {request[key]}")
         for name in request["edited"]:
             print(f"edited: {name}")
+        show_network(request["network"]["settings"])
     show_next("", dry_run=True)
 
 

@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import typer
@@ -75,11 +75,26 @@ def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None
         console.print(text)
 
 
+def show_network(settings: Iterable[Mapping[str, Any]]) -> None:
+    from provision.spec import fold_hosts
+
+    def shown(value: str | None) -> str | None:
+        return value if value is None or (value and value.isprintable()) else repr(value)
+
+    print()
+    show_table(
+        ("variable", "hosts", "value", "from"),
+        ((s["name"], fold_hosts(s["hosts"]), shown(s["value"]), s["source"]) for s in settings),
+    )
+
+
 def show_changes(result: "Changes", as_json: bool, done: str, next_command: str) -> None:
     if as_json:
         show_json(result)
     elif result.dry_run:
         print("\n".join(result.summary) or "Nothing to do.")
+        if result.network:
+            show_network(map(dataclasses.asdict, result.network.settings))
     elif not result.problems:
         print(done if result.changes else f"Nothing to do. {done}")
     show_problems(result.problems)

@@ -13,6 +13,8 @@ from provision.cluster import names
 from provision.cluster.accounts import Account
 from provision.cluster.facts import Facts, HostFacts
 from provision.cluster.names import Names
+from provision.cluster.rdma import training_ports
+from provision.formats.rdma import Port
 from provision.image.supply import Origin, Supply
 from provision.spec import Inventory, Node
 
@@ -29,6 +31,7 @@ class Member:
     slots: int
     grant: Grant
     chips: tuple[str, ...] = ()  # their device files
+    rdma: tuple[Port, ...] = ()  # the ports that it trains on
 
     @property
     def name(self) -> str:
@@ -110,6 +113,7 @@ def _member(inventory: Inventory, node: Node, host: HostFacts) -> Member:
         slots=node.slots or len(chips) or 1,
         grant=replace(grant, devices=tuple(dict.fromkeys((*grant.devices, *extra)))),
         chips=tuple(filter(None, map(vendor.chips(hardware).get, chips))),
+        rdma=training_ports(system.rdma),
     )
 
 

@@ -2,10 +2,12 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 from provision.cluster.blueprint import Blueprint, digest
 from provision.cluster.names import CHECKPOINTS_FOLDER, VERSION
+from provision.formats.rdma import Port
 from provision.spec import Inventory, Node
 
 FILE = "cluster/roster.json"
@@ -20,6 +22,8 @@ def render_roster(want: Blueprint) -> bytes:
             "host": member.name,
             "container": member.container,
             "address": member.address if want.overlay is None else None,
+            "interface": member.interface if want.overlay is None else None,
+            "rdma": [asdict(port) for port in member.rdma],
             "slots": member.slots,
             "ssh_host": member.node.host,
             "ssh": {
@@ -39,6 +43,11 @@ def render_roster(want: Blueprint) -> bytes:
         "shape": _shape(inventory),
     }
     return json.dumps(roster).encode()
+
+
+def rdma_ports(member: Mapping[str, Any]) -> list[Port]:
+    """Those that it trains on. An older roster has none."""
+    return [Port(**port) for port in member.get("rdma", ())]
 
 
 def matches(inventory: Inventory, roster: Mapping[str, Any]) -> bool:

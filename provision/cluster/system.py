@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network
 
 from provision.accelerators import Accelerator, Hardware
+from provision.cluster.rdma import SYSFS, ports_script, read_ports
+from provision.formats.rdma import Port
 
 _SCRIPT = """PATH=$PATH:/usr/sbin:/sbin:/usr/local/bin; export LC_ALL=C
 echo @ssh; echo "$SSH_CONNECTION"
@@ -20,6 +22,7 @@ echo @tools; for t in {tools}; do command -v $t; done
 echo @excerpts; excerpt() {{ pattern=$1; shift; for p; do
   found=$(grep -soE "$pattern" "$p") && echo "$p" $found; done; }}
 {excerpts}
+echo @rdma; {rdma}
 echo @missing; n=0; for p in {paths}; do
   [ -e "$p" ] || ls -d "$p" 2>&1 | grep -q 'Permission denied' || echo $n; n=$((n+1)); done
 echo @free; for p in {disks}; do echo "$(df -Pk "$p" | tail -n +2)"; done
@@ -36,6 +39,7 @@ class System:
     hardware: Hardware
     missing: frozenset[str]
     free_bytes: Mapping[str, int]
+    rdma: tuple[Port, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -45,6 +49,7 @@ class Survey:
     accelerator: Accelerator
     paths: Sequence[str]  # that must exist
     disks: Sequence[str]
+    rdma_root: str = SYSFS
 
     @property
     def script(self) -> str:
@@ -55,6 +60,7 @@ class Survey:
                 f"excerpt {shlex.quote(pattern)} {glob}"
                 for glob, pattern in self.accelerator.excerpts.items()
             ),
+            rdma=ports_script(self.rdma_root),
             paths=shlex.join(self.paths),
             disks=shlex.join(self.disks),
         )
@@ -83,6 +89,7 @@ class Survey:
                 for disk, found in zip(self.disks, free, strict=False)
                 if found
             },
+            rdma=read_ports(answers["rdma"]),
         )
 
 

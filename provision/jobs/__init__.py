@@ -2,6 +2,7 @@
 
 from provision.jobs.by_hand import files_for
 from provision.jobs.environment import host_env, launch_files_for
+from provision.jobs.fabrics import FABRICS
 from provision.jobs.job import Job, Launch
 from provision.jobs.launch_files import render_env_file, render_hostfile, shared_env
 from provision.jobs.layout import BadLayout, offline_workload
@@ -12,6 +13,7 @@ from provision.jobs.site import Site, card_of, offline_site
 from provision.jobs.workload import Model, Workload
 
 __all__ = [
+    "FABRICS",
     "BadLayout",
     "Job",
     "Launch",

@@ -116,6 +116,7 @@ class Conductor(threading.Thread):
             data = bytes.fromhex(event["data"])
             self.attempt["offsets"][host] += len(data)
             self._note(verdict.judge_output(host, data, patterns, self.members))
+            self._warn("transport", verdict.judge_transport(data, self.request, self.hosts))
             last_step = self.request.get("stop_at_step")
             if last_step and verdict.has_reached(last_step, data, patterns):
                 self.attempt.setdefault("last_step_at", time.time())
@@ -157,15 +158,19 @@ class Conductor(threading.Thread):
         if failure and not expected and failure not in self.attempt["failures"]:
             self.attempt["failures"].append(failure)
 
+    def _warn(self, topic: str, warning: Optional[str]) -> None:
+        """The first on each topic stands."""
+        warnings = self.attempt.setdefault("warnings", {})
+        if warning and topic not in warnings:
+            warnings[topic] = warning
+            self.record.update(warning=" Also, ".join(warnings.values()))
+
     def _advance(self) -> None:
         phase, everyone = self.attempt["phase"], set(self.hosts)
         if phase == "end":
             return
         is_over = phase == "settle" and self.reached == everyone and not self.attempt["failures"]
-        warning = self.usage.warning(is_over)
-        if warning and not self.attempt.get("warning"):
-            self.attempt["warning"] = warning
-            self.record.update(warning=warning)
+        self._warn("usage", self.usage.warning(is_over))
         if self.attempt["failures"]:
             self.failed_at = self.failed_at or time.monotonic()
             overdue = time.monotonic() - self.failed_at > LAST_WORDS_SECONDS

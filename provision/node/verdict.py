@@ -51,6 +51,14 @@ def has_reached(step: int, data: bytes, patterns: Json) -> bool:
     return any(int(n) >= step for pattern in patterns["steps"] for n in re.findall(pattern, text))
 
 
+def judge_transport(data: bytes, request: Json, hosts: List[str]) -> Optional[str]:
+    """A warning, where hosts that all have RDMA talk over sockets."""
+    fallback = request.get("fallback")
+    if not fallback or len(hosts) < 2 or not set(hosts) <= set(fallback["hosts"]):
+        return None
+    return fallback["warning"] if re.search(request["patterns"]["sockets"], decode(data)) else None
+
+
 def first_cause(failures: List[Json]) -> Json:
     return min(failures, key=lambda item: int(item["weight"]))
 

@@ -29,7 +29,11 @@ _STEPS = (
     r"(?im)^(?:\S+: )? *step[ =:]+(\d+)\b",
 )
 
+# NCCL says so only with NCCL_DEBUG=INFO.
+_SOCKETS = r"NCCL INFO (Using network Socket|NET/IB ?: No device found)"
+
 PATTERNS = {
+    "sockets": _SOCKETS,
     "steps": _STEPS,
     "launcher": _LAUNCHER,
     "housekeeping": _HOUSEKEEPING,

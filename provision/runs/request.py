@@ -18,6 +18,7 @@ from provision.jobs import (
 )
 from provision.runs.code import Snapshot, send_snapshot, take_snapshot
 from provision.runs.desk import Desk
+from provision.runs.network import run_network
 from provision.runs.patterns import PATTERNS
 from provision.runs.run import Run
 from provision.runs.secrets import secret_values
@@ -55,6 +56,7 @@ def make_request(
     code = luggage.code
     job = resolve_job(inventory, what, replace(found.site, code=code))
     members = _members(inventory, job, desk, found)
+    network = run_network(inventory, what, job, desk, found.candidates, len(found.site.slots) > 1)
     image, _, fingerprint = desk.image.partition(" ")
     request = {
         "glmctl": version("glmctl"),
@@ -83,7 +85,10 @@ def make_request(
         "stop_at_step": job.stop_at_step,
         "env_file": _own_env_lines(code)
         + render_env_file(shared_env([member["env"] for member in members])),
-        "members": members,
+        # Discovered values stay out of that file, which would override a script's own exports.
+        "members": [m | {"env": {**network.env[m["host"]], **m["env"]}} for m in members],
+        "network": asdict(network.shown),
+        "fallback": network.fallback,
         "patterns": PATTERNS,
         "trainer": job.trainer,
         "workload": asdict(job.workload) if job.workload else None,

@@ -99,7 +99,7 @@ def _expand_nodes(file: InventoryFile, root: Item, path: Path) -> Iterator[tuple
     for index, entry in enumerate(file.nodes):
         line = root.line_of("nodes", index)
         ssh = file.ssh.model_copy(update=entry.ssh.model_dump(exclude_unset=True))
-        shared = Node(**dict(entry), name="", where=f"{path.name}:{line}")
+        shared = Node(**dict(entry), name="", where=f"{path.name}:{line}", entry=index)
         for target in expand_hosts(entry.host):
             login = {"user": target.user or ssh.user, "port": target.port or ssh.port}
             own = {"name": target.name, "host": target.host, "ssh": ssh.model_copy(update=login)}

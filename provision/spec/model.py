@@ -180,6 +180,7 @@ class Node(_NodeSettings):
     name: str
     host: str
     where: str = ""
+    entry: int = 0  # its place in `nodes`
 
     def __hash__(self) -> int:
         return hash(self.name)
@@ -194,6 +195,7 @@ class _ClusterSettings(Spec):
     ssh: SshSpec = SshSpec()
     image: ImageSpec = ImageSpec()
     network: NetworkSpec = NetworkSpec()
+    fabric: values.Fabric | None = None  # a provider whose network has settings of its own
     container: ContainerSpec = ContainerSpec()
     mounts: tuple[Mount, ...] = ()
     storage: values.ContainerPath | None = None

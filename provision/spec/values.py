@@ -217,6 +217,7 @@ Address = Annotated[str, AfterValidator(_address)]
 Subnet = Annotated[IPv4Network, BeforeValidator(_subnet)]
 
 Accelerator = Annotated[str, _one_of(*ACCELERATORS, aliases=_ACCELERATOR_ALIASES)]
+Fabric = Annotated[str, _one_of("lingjun")]
 NetworkMode = Annotated[Literal["overlay", "host"], _one_of("overlay", "host")]
 ContainerUser = Annotated[Literal["root", "login"], _one_of("root", "login")]
 RunOn = Annotated[Literal["first", "all"], _one_of("first", "all")]

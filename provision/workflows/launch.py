@@ -1,7 +1,7 @@
 """`launch`, of one run or of a sweep."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,7 +12,7 @@ from provision.jobs import BadLayout, Launch, check_launch, combinations, is_pre
 from provision.remote import Trust
 from provision.report.model import Report
 from provision.runs.desk import Desk
-from provision.runs.request import gather_luggage, make_request, submit
+from provision.runs.request import Request, gather_luggage, make_request, submit
 from provision.runs.run import Run
 from provision.runs.survey import Survey, survey
 from provision.spec import Inventory
@@ -43,6 +43,7 @@ def launch(
     luggage = gather_luggage(inventory, what)
     with connected_desk(inventory, trust) as desk:
         request = make_request(inventory, what, luggage, desk, _survey(inventory, what, desk))
+        _warn_of_network([request])
         run = submit(request, luggage, desk)
         return _see_through(desk, run, output, is_preset(inventory, what))
 
@@ -54,7 +55,9 @@ def launch_request(
     check_launch(inventory, what)
     luggage = gather_luggage(inventory, what)
     with connected_desk(inventory, trust) as desk:
-        return make_request(inventory, what, luggage, desk, _survey(inventory, what, desk))
+        request = make_request(inventory, what, luggage, desk, _survey(inventory, what, desk))
+    _warn_of_network([request])
+    return request
 
 
 def sweep(
@@ -81,6 +84,7 @@ def sweep(
                 refusals[index] = error.problems[0]
         if not requests:
             raise BadInput(*dict.fromkeys(refusals.values()))
+        _warn_of_network(requests.values())
         runs = (
             {}
             if dry_run
@@ -101,6 +105,11 @@ def _survey(inventory: Inventory, what: Launch, desk: Desk) -> Survey:
     if not roster.matches(inventory, desk.roster):
         log.warning("%s has changes that take effect with `glmctl swarm up`", inventory.where())
     return found
+
+
+def _warn_of_network(requests: Iterable[Request]) -> None:
+    for warning in dict.fromkeys(text for one in requests for text in one["network"]["warnings"]):
+        log.warning("%s", warning)
 
 
 def _see_through(desk: Desk, run: Run, output: Output | None, with_report: bool) -> Launched:

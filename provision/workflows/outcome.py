@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from provision.cluster.apply import Plan, changes_of, summarised
+from provision.cluster.fabric import NetworkSettings
 from provision.errors import Problem
 
 
@@ -14,6 +15,7 @@ class Changes:
     summary: list[str]
     dry_run: bool
     problems: list[Problem] = field(default_factory=list)
+    network: NetworkSettings | None = None  # of `swarm up`
 
     @classmethod
     def of(cls, plan: Plan, dry_run: bool, problems: Sequence[Problem] = ()) -> Self:

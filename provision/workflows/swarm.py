@@ -2,13 +2,14 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from provision.cluster.accounts import custodian
 from provision.cluster.apply import Plan, apply, changes_of, make_plan
 from provision.cluster.blueprint import Blueprint, draw
 from provision.cluster.checks import check_hosts, check_identity
+from provision.cluster.fabric import network_of
 from provision.cluster.facts import Facts
 from provision.cluster.gather import gather
 from provision.cluster.names import RECORDS, Names
@@ -20,6 +21,7 @@ from provision.cluster.status import Status, status_of
 from provision.cluster.trust import key_files
 from provision.cluster.verify import verify_mesh
 from provision.errors import BadInput, GlmctlError, Problem
+from provision.health.causes.failures import explained
 from provision.image.supply import Supply
 from provision.remote import Fleet, Trust, merged
 from provision.runs.desk import open_desk
@@ -34,7 +36,7 @@ def swarm_up(
     inventory: Inventory, *, dry_run: bool = False, force: bool = False, trust: Trust | None = None
 ) -> Changes:
     """Bring the hosts to what the inventory says, with the fewest changes, and prove it."""
-    with Fleet(trust) as fleet, ExitStack() as locks:
+    with _naming_causes(), Fleet(trust) as fleet, ExitStack() as locks:
         supply = Supply(inventory, fleet)
         facts, gone = gather(inventory, fleet, image=supply.name, locks=None if dry_run else locks)
         want = blueprint(inventory, facts, supply)
@@ -44,11 +46,14 @@ def swarm_up(
         plan = make_plan(UP, want, facts)
         _spare_live_runs(plan, force)
         _warn_of_leftovers(facts, unreachable=gone)
+        network = network_of(want)
+        for warning in network.warnings:
+            log.warning("%s", warning)
         if not dry_run:
             apply(plan, fleet)
             verify_mesh(want, fleet)
             await_supervisor(want, facts, fleet)
-        return Changes.of(plan, dry_run)
+        return replace(Changes.of(plan, dry_run), network=network)
 
 
 def blueprint(
@@ -90,6 +95,17 @@ def swarm_down(
                 _stop_all_runs(inventory, fleet)
             apply(plan, fleet)
         return Changes.of(plan, dry_run, problems)
+
+
+@contextmanager
+def _naming_causes() -> Iterator[None]:
+    try:
+        yield
+    except GlmctlError as error:
+        problems = tuple(map(explained, error.problems))
+        if problems == error.problems:
+            raise
+        raise type(error)(*problems) from error
 
 
 def _warn_of_leftovers(facts: Facts, unreachable: Iterable[str]) -> None:

@@ -32,6 +32,7 @@ blackhole 10.9.0.0/16
 /usr/bin/nvidia-smi
 @excerpts
 /etc/docker/daemon.json "cdi": true
+@rdma
 @missing
 1
 @free

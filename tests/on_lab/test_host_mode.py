@@ -7,6 +7,7 @@ import docker
 import pytest
 
 from tests.support.glmctl import eventually
+from tests.support.sysfs import port_script
 
 pytestmark = pytest.mark.lab
 
@@ -62,6 +63,28 @@ def test_containers_reach_each_other_by_name(glmctl):
     script = "echo $(hostname) $ACTIVATED $MASTER_ADDR $GLOO_SOCKET_IFNAME $(ls /dev/extra)"
     result = glmctl("launch", "--", "ssh", glmctl.container(second), script)
     assert result.stdout == f"{glmctl.container(second)} yes {first.address} eth0 /dev/extra\n"
+
+
+def test_a_rank_gets_its_own_hosts_rdma_ports(glmctl):
+    """The ports are simulated: a tmpfs hides each lab host's /sys/class while glmctl looks."""
+    first, second = glmctl.hosts
+    try:
+        for host, device, gid in ((first, "mlx5_0", 3), (second, "mlx5_4", 5)):
+            ports = port_script("/sys/class/infiniband", device, gid=gid)
+            host.run(f"mount -t tmpfs simulated /sys/class && {ports}")
+        glmctl.up()
+    finally:
+        for host in glmctl.hosts:
+            host.run("umount /sys/class", check=False)
+    # As DeepSpeed forwards the first host's values.
+    exports = "export NCCL_IB_HCA=$NCCL_IB_HCA; export NCCL_IB_GID_INDEX=$NCCL_IB_GID_INDEX; "
+    rank = r"echo \$NCCL_IB_HCA \$NCCL_IB_GID_INDEX NCCL INFO Using network Socket"
+    line = f'ssh {glmctl.container(second)} "{exports}{rank} # deepspeed.launcher.launch"'
+    result = glmctl("launch", "--", "sh", "-c", line)
+    assert result.stdout.split()[:2] == ["=mlx5_4:1", "5"]
+    assert "has no /dev/infiniband" in result.stderr
+    assert "fell back to TCP sockets" in result.stderr
+    assert "=mlx5_4:1" in glmctl("launch", "--dry-run", "--", "true").stdout
 
 
 def test_records_and_checkpoints_outlive_down_without_storage(glmctl, settings):

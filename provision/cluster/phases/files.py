@@ -12,15 +12,13 @@ from ipaddress import IPv4Network
 from provision.cluster import names, roster
 from provision.cluster.blueprint import Blueprint
 from provision.cluster.change import Change
+from provision.cluster.fabric import INTERFACE_ENV, rdma_env
 from provision.cluster.facts import Container
 from provision.cluster.node_program import call_node, program_files
 from provision.jobs import host_env, launch_files_for
 from provision.remote import Fleet
 
 Files = Mapping[str, bytes]
-
-# Found by address in each container; "=" asks NCCL for that name and not a prefix.
-INTERFACE_ENV = {"GLOO_SOCKET_IFNAME": "{}", "NCCL_SOCKET_IFNAME": "={}"}
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ def files_by_host(want: Blueprint) -> dict[str, Files]:
     files: dict[str, Files] = {}
     for member in want.members:
         own = {
-            "env": host_env(inventory, member.node),
+            "env": rdma_env(inventory, member.rdma) | host_env(inventory, member.node),
             "address": None if overlay else member.address,
             "interface": None if overlay else member.interface,
             "records": _records_folder(want, member.name),

@@ -1,0 +1,165 @@
+"""Each host's network variables, where each value comes from, and what is amiss with them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from provision.accelerators import ACCELERATORS
+from provision.cluster.blueprint import Blueprint
+from provision.cluster.rdma import gid_dispute, is_roce, label, lacks_gid
+from provision.formats.rdma import Port
+from provision.jobs import FABRICS
+from provision.spec import Inventory, Node, fold_hosts
+
+# Found by address in each container; "=" asks NCCL for that name and not a prefix.
+INTERFACE_ENV = {"GLOO_SOCKET_IFNAME": "{}", "NCCL_SOCKET_IFNAME": "={}"}
+HCA, GID_INDEX = "NCCL_IB_HCA", "NCCL_IB_GID_INDEX"
+NCCL_FINDS_GID_SINCE = (2, 21)
+NETWORK_PREFIXES = ("NCCL_", "GLOO_", "CNCL_", "HCCL_", "UCX_")
+
+USE_HOST_MODE = "Set `mode: host` under `network`, and run `glmctl swarm up`."
+ROCE_ON_OVERLAY = "RoCE cannot work on an overlay: its addresses belong to the host's interfaces"
+ALIGN_GIDS = "Give each port the same number of addresses, or use NCCL 2.21 or newer."
+ADD_ADDRESS = "Give its interface an IPv4 address, and run `glmctl swarm up`."
+
+
+class Value(NamedTuple):
+    text: str | None  # None where it is left unset, or only the container can tell
+    source: str
+
+
+Values = dict[str, Value]
+
+
+@dataclass(frozen=True)
+class Wiring:
+    """What `swarm up` found on a host."""
+
+    node: Node
+    interface: str | None  # None on an overlay
+    ports: Sequence[Port]  # those for training
+
+
+@dataclass(frozen=True)
+class Setting:
+    hosts: list[str]
+    name: str
+    value: str | None
+    source: str
+
+
+@dataclass(frozen=True)
+class NetworkSettings:
+    settings: list[Setting]  # equal hosts merged
+    warnings: list[str]
+
+    @classmethod
+    def of(
+        cls,
+        inventory: Inventory,
+        wirings: Iterable[Wiring],
+        nccl: Sequence[int] | None = None,
+        job_values: Mapping[str, Value] = {},
+    ) -> Self:
+        settings: dict[tuple[str, Value], list[str]] = defaultdict(list)
+        troubles: dict[str, list[str]] = defaultdict(list)
+        for wiring in wirings:
+            chosen = {**_inventory_values(inventory, wiring.node), **job_values}
+            values = _interface_values(wiring) | _rdma_values(inventory, wiring.ports, nccl)
+            for name, value in (values | chosen).items():
+                if name.startswith(NETWORK_PREFIXES):
+                    settings[name, value].append(wiring.node.name)
+            for trouble in _troubles(inventory, wiring, chosen, nccl):
+                troubles[trouble].append(wiring.node.name)
+        rows = [Setting(hosts, name, *value) for (name, value), hosts in settings.items()]
+        return cls(
+            sorted(rows, key=lambda row: row.name),
+            [f"{fold_hosts(hosts)}: {trouble}" for trouble, hosts in troubles.items()],
+        )
+
+
+def network_of(want: Blueprint) -> NetworkSettings:
+    wirings = (Wiring(m.node, None if want.overlay else m.interface, m.rdma) for m in want.members)
+    return NetworkSettings.of(want.inventory, wirings)
+
+
+def rdma_env(
+    inventory: Inventory, ports: Sequence[Port], nccl: Sequence[int] | None = None
+) -> dict[str, str]:
+    """To go under the user's own. `nccl` is its version, where that is known."""
+    values = _rdma_values(inventory, ports, nccl)
+    return {name: value.text for name, value in values.items() if value.text is not None}
+
+
+def reads_nccl_variables(inventory: Inventory) -> bool:
+    """How CNCL and HCCL are told their ports is not documented, so they are not told."""
+    return ACCELERATORS[inventory.accelerator].backend not in ("cncl", "hccl")
+
+
+def _interface_values(wiring: Wiring) -> Values:
+    if not wiring.interface:
+        unknown = Value(None, "discovered in the container: the interface with its cluster address")
+        return dict.fromkeys(INTERFACE_ENV, unknown)
+    source = "discovered: the interface with the host's cluster address"
+    return {
+        name: Value(form.format(wiring.interface), source) for name, form in INTERFACE_ENV.items()
+    }
+
+
+def _rdma_values(inventory: Inventory, ports: Sequence[Port], nccl: Sequence[int] | None) -> Values:
+    if not ports or not reads_nccl_variables(inventory):
+        return {}
+    kind = "RoCE" if is_roce(ports) else "InfiniBand"
+    rate = f" at {ports[0].rate_gbps:g} Gb/s" if ports[0].rate_gbps else ""
+    source = f"discovered in sysfs: the active {kind} ports{rate}"
+    values = {HCA: Value("=" + ",".join(map(label, ports)), source)}
+    return values | ({GID_INDEX: _gid_value(ports, nccl)} if is_roce(ports) else {})
+
+
+def _gid_value(ports: Sequence[Port], nccl: Sequence[int] | None) -> Value:
+    version = ".".join(map(str, nccl or ()))
+    if _finds_gid(nccl):
+        return Value(None, f"left unset: NCCL {version} finds it itself")
+    if dispute := gid_dispute(ports):
+        return Value(None, f"left unset: {dispute}")
+    if ports[0].gid_index is None:
+        return Value(None, "left unset: no RoCE v2 GID holds an IPv4 address")
+    need = f"for NCCL {version}" if nccl else "unless a run's NCCL is known to be 2.21 or newer"
+    return Value(str(ports[0].gid_index), f"discovered in sysfs: the RoCE v2 GID, {need}")
+
+
+def _finds_gid(nccl: Sequence[int] | None) -> bool:
+    return tuple(nccl or ()) >= NCCL_FINDS_GID_SINCE
+
+
+def _inventory_values(inventory: Inventory, node: Node) -> Values:
+    preset = f"the {inventory.fabric} preset ({inventory.where('fabric')})"
+    values = {name: Value(text, preset) for name, text in FABRICS[inventory.fabric].items()}
+    values |= written_values(inventory, inventory.env)
+    return values | written_values(inventory, node.env, "nodes", node.entry)
+
+
+def written_values(inventory: Inventory, env: Mapping[str, str], *section: str | int) -> Values:
+    return {name: Value(text, inventory.where(*section, "env", name)) for name, text in env.items()}
+
+
+def _troubles(
+    inventory: Inventory, wiring: Wiring, chosen: Values, nccl: Sequence[int] | None
+) -> Iterator[str]:
+    ports, on_overlay = wiring.ports, inventory.network.mode == "overlay"
+    has_roce = is_roce(ports) or inventory.fabric == "lingjun"
+    for name, off in (("NCCL_IB_DISABLE", "1"), ("NCCL_NET", "socket")):
+        text, source = chosen.get(name, Value("", ""))
+        if ports and (text or "").lower() == off:
+            fix = "Remove it." + f" {USE_HOST_MODE}" * (has_roce and on_overlay)
+            yield f"has RDMA, but {name}={text} ({source}) keeps NCCL on TCP sockets. {fix}"
+            return
+    if has_roce and on_overlay:
+        yield f"{ROCE_ON_OVERLAY}. {USE_HOST_MODE}"
+    if chosen.keys() & {HCA, GID_INDEX} or not reads_nccl_variables(inventory):
+        return  # the user knows this network better
+    if bare := [label(port) for port in ports if lacks_gid(port)]:
+        yield f"no RoCE v2 GID holds an IPv4 address on {', '.join(bare)}. {ADD_ADDRESS}"
+    elif (dispute := gid_dispute(ports)) and not _finds_gid(nccl):
+        yield f"{dispute}, so {GID_INDEX} is left unset. {ALIGN_GIDS}"

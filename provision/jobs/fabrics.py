@@ -1,0 +1,19 @@
+"""The variables that a provider prescribes for its network, by the inventory's `fabric`."""
+
+from collections.abc import Mapping
+
+FABRICS: Mapping[str | None, Mapping[str, str]] = {
+    None: {},
+    # Alibaba Cloud's PAI Lingjun, which is RoCE. The traffic class fits no other network.
+    "lingjun": {
+        "NCCL_IB_TC": "136",
+        "NCCL_IB_SL": "5",
+        "NCCL_IB_GID_INDEX": "3",
+        "NCCL_SOCKET_IFNAME": "eth",
+        "NCCL_DEBUG": "INFO",
+        "NCCL_IB_HCA": "mlx5",
+        "NCCL_IB_TIMEOUT": "22",
+        "NCCL_IB_QPS_PER_CONNECTION": "8",
+        "NCCL_NET_PLUGIN": "none",
+    },
+}
