@@ -83,7 +83,7 @@ def _libraries(inventory: Inventory, job: Job, desk: Desk) -> dict[str, Any]:
 
 def _job_values(inventory: Inventory, what: Launch, job: Job) -> dict[str, Value]:
     values = {name: Value(text, f"the job {job.name}") for name, text in job.env.items()}
-    if what.job in inventory.jobs:
+    if what.job and what.job in inventory.jobs:
         values |= written_values(inventory, inventory.jobs[what.job].env, "jobs", what.job)
     return values | {name: Value(text, "--env") for name, text in what.env.items()}
 
