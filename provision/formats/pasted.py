@@ -16,9 +16,9 @@ _SPACE = re.compile("[\u00a0\u2002-\u200a\u202f\u3000]|&nbsp;")
 _FENCE = re.compile(r"(?m)^[> \t]*(?:```|~~~)[\w-]*[ \t]*$\n?|```")
 _PREFIX = re.compile(
     r"""(?: \[(?P<fabric>[\w.@-]+)\]\ out:
-          | \[[^]]*\](?:<std(?:out|err)>)?:             # torchrun and mpirun
+          | \[[^]]{0,99}\](?:<std(?:out|err)>)?:         # torchrun and mpirun
           | \ *\d+:(?=\s|$)                             # srun
-          | \d{4}-\d\d-\d\dT[\d:.]+Z                    # docker logs -t
+          | \[?\d{4}-\d\d-\d\d[T\ ]\d\d:[\d:.,]+Z?\]?   # a timestamp
           | (?P<pdsh>[\w.@-]+)(?:\ out)?:(?=\s|$)
           | [\w.-]+\ +\|(?=\s|$)                        # Compose
           | \ *(?:>+|//|\#(?=\s|$))                      # a quotation or a comment
@@ -44,11 +44,11 @@ def by_host(text: str) -> dict[str | None, str]:
 
 
 def lines_of(output: str) -> list[str]:
-    """The clean lines that are not blank. The last ends in `CUT` if it may be incomplete."""
+    """The clean lines that are not blank, with no tabs. A last one that may be cut ends in `CUT`."""
     *lines, last = (text := clean(output)).split("\n")
     if last.strip():
         lines.append(last if text.endswith(_ENDINGS) else last + CUT)
-    return [line.rstrip() for line in lines if line.strip()]
+    return [line.rstrip().expandtabs() for line in lines if line.strip()]
 
 
 def _labelled(text: str) -> list[tuple[str | None, str]]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 
 from provision.formats.devices.device import Device
-from provision.formats.devices.text import found, number
+from provision.formats.devices.text import found, number, whole
 from provision.formats.pasted import lines_of
 
 
@@ -16,7 +16,7 @@ def read_rocm_smi(output: str) -> list[Device]:
 def _concise(lines: Sequence[str]) -> Iterator[Device]:
     """Columns differ between releases, so values are known by their units. It names no card."""
     header = ""
-    for line in (line.expandtabs() for line in lines):
+    for line in lines:
         if re.match(r" *(GPU|Device) .*\bTemp\b.*GPU%", line):
             header = line
         elif header and re.match(r" *\d+ .*(%|[Uu]nsupported|N/A)$", line):

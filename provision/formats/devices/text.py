@@ -18,13 +18,15 @@ def blocks_of(lines: Sequence[str], heading: str) -> list[dict[str, str]]:
     """
     blocks: list[dict[str, str]] = []
     sections: list[tuple[int, str]] = []  # the indent and the name of each that is open
+    # Where a paste has lost its indents, only the lack of a value marks a section.
+    is_flat = not any(line.startswith("  ") for line in lines)
     for line in lines:
         if start := re.fullmatch(heading, line.strip()):
             blocks.append({"": start[1]})
             sections = []
         elif blocks:
-            key, _, value = line.expandtabs(4).partition(":")
-            indent = len(key) - len(key.lstrip())
+            key, _, value = line.partition(":")
+            indent = bool(value.strip()) if is_flat else len(key) - len(key.lstrip())
             sections = [*(outer for outer in sections if outer[0] < indent), (indent, key.strip())]
             blocks[-1].setdefault("/".join(name for _, name in sections), value.strip())
     return blocks

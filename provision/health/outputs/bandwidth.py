@@ -22,11 +22,11 @@ def explain_collective(texts: Texts) -> Output | None:
         "out_of_bounds": test.out_of_bounds,
         "rows": [asdict(row) for row in test.rows],
     }
-    sizes = [row.size for row in test.rows]
+    sizes = sorted({row.size for row in test.rows})
     summary = {
         "peak bus bandwidth": measure(test.peak_busbw, "GB/s"),
         "average bus bandwidth": measure(test.average_busbw, "GB/s"),
-        "message sizes": f"{min(sizes):,} to {max(sizes):,} bytes" if sizes else None,
+        "message sizes": " to ".join(f"{size:,} bytes" for size in sizes[:1] + sizes[1:][-1:]),
         "hosts": ", ".join(dict.fromkeys(test.ranks.values())),
         "wrong values": measure(test.wrong_values),
     }

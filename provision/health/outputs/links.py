@@ -107,6 +107,6 @@ def _down(host: str | None, ports: Sequence[Port]) -> Iterator[Finding]:
             host,
             f"not up: {_listed(down)}",
             "Check the cable, the switch port and the interface (`ip link`), and on InfiniBand "
-            "that a subnet manager runs. Leave a port that is unused on purpose out of NCCL_IB_HCA.",
+            "that a subnet manager runs. Leave ports that are not cabled out of NCCL_IB_HCA.",
             "RDMA ports are down",
         )

@@ -26,7 +26,7 @@ NVIDIA_TABLE = """\
 | N/A   61C    P0             312W / 400W |  7011MiB / 81920MiB  |     97%      Default |
 |                                         |                      |             Disabled |
 +-----------------------------------------+----------------------+----------------------+
-|   1  Tesla V100-PCIE...             Off | 00000000:0F:00.0 Off |                    0 |
+|   1  Tesla V100-PCIE...             Off | 00000000:0F:00.0 Off |                   23 |
 |ERR!   44C    P0             ERR! / 250W |     12MiB / 32510MiB |     N/A      Default |
 +-----------------------------------------+----------------------+----------------------+
 |    0   N/A  N/A      4242      C   python                                     7000MiB |
@@ -36,6 +36,38 @@ power.draw [W], power.limit [W], name, memory.used [MiB], memory.total [MiB], dr
 71.25 W, 250.00 W, Tesla T4, 17 MiB, 15360 MiB, 470.57.02
 [Not Supported], 250.00 W, Tesla T4, [N/A], 15360 MiB, 470.57.02
 Unable to determine the device handle for GPU0000:05:00.0: Unknown Error
+"""
+NVIDIA_REPORT = """\
+Driver Version                            : 550.54.15
+GPU 00000000:1B:00.0
+    Product Name                          : NVIDIA H100 PCIe
+    PCI
+        GPU Link Info
+            PCIe Generation
+                Max                       : 4
+                Current                   : 1
+            Link Width
+                Max                       : 16x
+                Current                   : 8x
+    FB Memory Usage
+        Total                             : 81559 MiB
+        Used                              : 71 MiB
+    BAR1 Memory Usage
+        Total                             : 131072 MiB
+    Utilization
+        Gpu                               : 13 %
+    ECC Errors
+        Volatile
+            DRAM Correctable              : 90
+            DRAM Uncorrectable            : 2
+        Aggregate
+            DRAM Uncorrectable            : 77
+    Temperature
+        GPU Current Temp                  : 39 C
+    GPU Power Readings
+        Power Draw                        : 81.42 W
+    Module Power Readings
+        Power Draw                        : 500.00 W
 """
 CNMON_4 = """\
 | CNMON v4.20.5                                                                |
@@ -56,6 +88,7 @@ Card 0
     Product Name                   : MLU370-S4
     Driver                         : v5.10.22
     Health State                   :
+        Device                     : Bad
         Driver                     : Running
     Utilization                    :
         MLU Average                : 21 %
@@ -72,6 +105,9 @@ Card 0
     Power                          :
         Usage                      : 38 W
         Cap                        : 75 W
+    PCI                            :
+        Max Width                  : x16
+        Current Width              : x8
 Card 1
     Virtual Memory Usage           :
         Total                      : 1048576 MiB
@@ -113,8 +149,8 @@ CASES: list[tuple[Reader, str, list[Device]]] = [
         read_nvidia_smi,
         NVIDIA_TABLE,
         [
-            Device("NVIDIA A100-SXM4-80GB", 81920, 7011, 61, 312, 97, "535.54.03"),
-            Device(None, 32510, 12, 44, None, None, "535.54.03"),
+            Device("NVIDIA A100-SXM4-80GB", 81920, 7011, 61, 312, 97, "535.54.03", 0, ecc_errors=0),
+            Device(None, 32510, 12, 44, None, None, "535.54.03", 1, "ERR!", 23),
         ],
     ),
     (
@@ -125,34 +161,49 @@ CASES: list[tuple[Reader, str, list[Device]]] = [
             Device("Tesla T4", 15360, driver="470.57.02"),
         ],
     ),
-    (read_cnmon, CNMON_4, [Device("MLU370-X4", 23308, 19001, 57, 141, 83, "v4.20.5")]),
-    (read_cnmon, CNMON_5, [Device("MLU370-X8", 23374, 19001, 57, 211, 100, "v5.10.21")]),
-    (read_cnmon, CNMON_INFO, [Device("MLU370-S4", 23365, 812, 63, 38, 21, "v5.10.22"), Device()]),
+    (
+        read_nvidia_smi,
+        NVIDIA_REPORT,
+        [Device("NVIDIA H100 PCIe", 81559, 71, 39, 81.42, 13, "550.54.15", None, None, 2, 8, 16)],
+    ),
+    (read_cnmon, CNMON_4, [Device("MLU370-X4", 23308, 19001, 57, 141, 83, "v4.20.5", 0)]),
+    (read_cnmon, CNMON_5, [Device("MLU370-X8", 23374, 19001, 57, 211, 100, "v5.10.21", 0)]),
+    (
+        read_cnmon,
+        CNMON_INFO,
+        [
+            Device("MLU370-S4", 23365, 812, 63, 38, 21, "v5.10.22", 0, "Bad", None, 8, 16),
+            Device(index=1),
+        ],
+    ),
     (
         read_npu_smi,
         NPU,
         [
-            Device("910B3", 65536, 60123, 58, 291.4, 77, "23.0.3"),
-            Device("310P3", 21527, 1804, 49, None, 3, "23.0.3"),
+            Device("910B3", 65536, 60123, 58, 291.4, 77, "23.0.3", 0),
+            Device("310P3", 21527, 1804, 49, None, 3, "23.0.3", 8, "Warning"),
         ],
     ),
     (
         read_rocm_smi,
         ROCM_OLD,
         [
-            Device(temperature_c=52, power_w=301, utilization=98),
-            Device(temperature_c=53, utilization=99),
+            Device(temperature_c=52, power_w=301, utilization=98, index=0),
+            Device(temperature_c=53, utilization=99, index=1),
         ],
     ),
     (
         read_rocm_smi,
         ROCM_NEW,
-        [Device(temperature_c=71, power_w=640, utilization=95), Device(utilization=96)],
+        [
+            Device(temperature_c=71, power_w=640, utilization=95, index=0),
+            Device(utilization=96, index=1),
+        ],
     ),
     (
         read_rocm_smi,
         ROCM_DETAILS,
-        [Device("AMD Instinct MI300X", 196592, 1024, 66, 410, 88, "6.7.0")],
+        [Device("AMD Instinct MI300X", 196592, 1024, 66, 410, 88, "6.7.0", 0)],
     ),
 ]
 READERS = {reader for reader, _, _ in CASES}
