@@ -1,21 +1,21 @@
-"""How a host's devices are wired, and the matrix of `nvidia-smi topo -m`."""
+"""How a host's devices are wired, and the matrix of `nvidia-smi topo -m` or `npu-smi`."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from provision.formats.pasted import clean
+from provision.formats.pasted import CUT, lines_of
 
 SELF = "X"
 PCI_PATHS = ("PIX", "PXB", "PHB", "NODE", "SYS", "SOC")  # nearest first; SOC is SYS in old drivers
 
-_LINK = re.compile("|".join([SELF, r"NV\d{1,3}", "C2C", *PCI_PATHS]))
-_GPU = re.compile(r"GPU\d+")
+_LINK = re.compile("|".join([SELF, r"NV\d{1,3}", "C2C", "HCCS(_SW)?", "SIO", *PCI_PATHS]))
+_GPU = re.compile(r"[GN]PU\d+")
 _HEADER = re.compile(
-    r"(?:^|[\s\"'])(?P<names>GPU\d+(?: [A-Za-z][\w.-]*)*?)"
+    r"(?:^|[\s\"'])(?P<names>[GN]PU\d+(?: [A-Za-z][\w.-]*)*?)"
     r"(?P<titles>(?: CPU Affinity)?(?: NUMA Affinity)?(?: GPU NUMA ID)?)$"
 )
-_LEGEND = re.compile(r"\b(NIC\d+): ([\w.-]+)$")
+_LEGEND = re.compile(rf"\b(NIC\d+): ([\w.-]+){CUT}?$")
 _CPUS = re.compile(r"\d+(-\d+)?(,\d+(-\d+)?)*")
 
 
@@ -28,6 +28,8 @@ class Topology:
     links: dict[str, dict[str, str]]
     cpu_affinity: dict[str, str | None] = field(default_factory=dict)  # such as 0-15,32-47
     numa_node: dict[str, int | None] = field(default_factory=dict)
+    numa_cpus: dict[int, str] = field(default_factory=dict)  # of every node; no matrix has this
+    pci_only: bool = False  # the vendor's own links were not read, and may be faster
 
     def link(self, one: str, other: str) -> str | None:
         return self.links.get(one, {}).get(other)
@@ -40,7 +42,7 @@ def distance(link: str) -> int:
 
 def read_topology(text: str) -> Topology | None:
     """The first matrix in the text. Tabs do not survive pasting, so cells are told by kind."""
-    lines = [" ".join(line.split()) for line in clean(text).splitlines()]
+    lines = [" ".join(line.split()) for line in lines_of(text)]
     headers = [(at, header) for at, line in enumerate(lines) if (header := _header(line))]
     ends = [*(at for at, _ in headers[1:]), None]
     for (at, header), end in zip(headers, ends, strict=False):
@@ -56,8 +58,8 @@ def _header(line: str) -> re.Match[str] | None:
 
 def _matrix(columns: list[str], titles: str, lines: Sequence[str]) -> Topology | None:
     rows: dict[str, list[str]] = {}
-    for words in map(str.split, lines):
-        if row := _row(columns, words):
+    for line in lines:
+        if row := _row(columns, line.replace(SELF + CUT, SELF).split()):
             rows.setdefault(*row)
     if not rows:
         return None

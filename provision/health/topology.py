@@ -3,23 +3,26 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from provision.formats.topology import Topology
-from provision.report.wiring import Branch, Domain, diagram
+from provision.report.wiring import Branch, Domain, Panel, diagram
 from provision.report.wording import printable
 
 
-def draw(topology: Topology, numa_cpus: Mapping[int, str] | None = None) -> list[str]:
+def draw(topology: Topology) -> list[str]:
     """NUMA nodes with their devices and nearest NICs, then the links between devices."""
-    drawn = diagram(topology, numa_cpus)
+    drawn = diagram(topology)
     lines = list(_tree(drawn.domains))
-    if drawn.other_nics:
-        lines.append(f"{'Other ' * bool(topology.gpus)}NICs: {drawn.other_nics}")
-    if drawn.summary:
-        lines.append(drawn.summary)
+    lines += filter(None, (drawn.other_nics, drawn.summary))
     if drawn.matrix:
         lines += ["", *_grid(drawn.matrix), ""]
     if drawn.legend:
         lines.append(f"({drawn.legend})")
     return [printable(line.rstrip()) for line in lines]
+
+
+def draw_panel(panel: Panel) -> list[str]:
+    remarks = [*(f"warning: {w}" for w in panel.warnings), *(f"note: {n}" for n in panel.notes)]
+    lines = [*draw(panel.topology), *map(printable, remarks)]
+    return [panel.title, *(f"  {line}".rstrip() for line in lines)]
 
 
 def _tree(domains: Sequence[Domain]) -> Iterator[str]:

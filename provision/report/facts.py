@@ -6,6 +6,7 @@ from typing import Annotated, Self
 from pydantic import Field
 
 from provision.formats.logs import TrainingLog
+from provision.formats.topology import Topology
 from provision.jobs.workload import Workload
 
 # The bounds hold for a saved report, which is validated when it is read back.
@@ -38,6 +39,8 @@ class Hardware:
     network: str | None = None
     driver: str | None = None
     simulated: bool = False
+    topology: Topology | None = None  # of the host that took the launch
+    topology_warnings: tuple[str, ...] = ()  # they name no host
 
     @property
     def has_cards(self) -> bool:

@@ -1,6 +1,6 @@
 """One HTML page that needs nothing else: no script, no font, no network."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from importlib.metadata import version
 from xml.etree.ElementTree import Element, tostring
 
@@ -9,9 +9,11 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 from provision.assets import TEMPLATES
+from provision.errors import Problem
 from provision.report.comparison import FIRST_COMPARED_STEP, TOLERANCE
 from provision.report.curves import Point
 from provision.report.sheet import Sheet
+from provision.report.wiring import SIMULATED, Panel, census, diagram, shade, source_notes
 
 _PAGES = Environment(
     loader=FileSystemLoader(TEMPLATES),
@@ -20,6 +22,7 @@ _PAGES = Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
+_PAGES.globals.update(diagram=diagram, shade=shade)
 _DOTTED_UP_TO = 30  # points
 
 
@@ -31,6 +34,8 @@ def page(sheet: Sheet) -> str:
     }
     return _PAGES.get_template("report.html.j2").render(
         sheet=sheet,
+        title=sheet.title,
+        panels=list(_panels(sheet)),
         plots={title: plot for title, plot in plots.items() if plot},
         windows=dict.fromkeys(str(report.window) for report in reports),
         simulated=any(report.hardware.simulated for report in reports),
@@ -38,6 +43,37 @@ def page(sheet: Sheet) -> str:
         tolerance=f"{TOLERANCE:.0%}",
         version=version("glmctl"),
     )
+
+
+def topology_page(
+    cluster: str,
+    simulated: bool,
+    panels: Sequence[Panel],
+    notes: Sequence[str],
+    warnings: Sequence[Problem],
+) -> str:
+    return _PAGES.get_template("report_cluster.html.j2").render(
+        title=f"Topology: {cluster}",
+        simulated=simulated,
+        panels=panels,
+        notes=notes,
+        warnings=warnings,
+        version=version("glmctl"),
+    )
+
+
+def _panels(sheet: Sheet) -> Iterator[Panel]:
+    for label, report in sheet.sides.items():
+        hardware = report.hardware
+        if topology := hardware.topology:
+            title = "Topology" + f" of {label}" * (len(sheet.sides) > 1)
+            notes = [
+                "Of one host, as its container saw it at launch; `glmctl topo` shows every host.",
+                *source_notes(topology, hardware.accelerator),
+                *[SIMULATED] * hardware.simulated,
+            ]
+            title = ": ".join(filter(None, (title, census(topology))))
+            yield Panel(title, topology, notes, hardware.topology_warnings)
 
 
 def _plot(curves: Sequence[Sequence[Point]], from_zero: bool) -> Markup | None:

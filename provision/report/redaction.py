@@ -1,9 +1,11 @@
 """A report without host names, user names and paths."""
 
 import re
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar
 
+from provision.formats.topology import Topology
 from provision.report.facts import Origin
 from provision.report.model import Report
 
@@ -28,8 +30,11 @@ def redacted(report: Report) -> Report:
         changed: Any = {key: scrub(text) for key in keys if (text := getattr(record, key))}
         return type(record)(**vars(record) | changed)
 
-    # Only in prose: a version may look like an address.
-    notes = [re.sub(_ADDRESS, "[redacted]", scrub(note)) for note in report.log.notes]
+    def prose(texts: Iterable[str]) -> list[str]:
+        """Only here are addresses looked for: a version may look like one."""
+        return [re.sub(_ADDRESS, "[redacted]", scrub(text)) for text in texts]
+
+    hardware = scrubbed(report.hardware, "network", "driver")
     return replace(
         report,
         origin=Origin(
@@ -40,8 +45,27 @@ def redacted(report: Report) -> Report:
             fingerprint=origin.fingerprint,
             edits=("[redacted]",) * len(origin.edits),
         ),
-        log=replace(report.log, notes=notes),
-        hardware=scrubbed(report.hardware, "network", "driver"),
+        log=replace(report.log, notes=prose(report.log.notes)),
+        hardware=replace(
+            hardware,
+            topology=hardware.topology and _with_numbered_nics(hardware.topology),
+            topology_warnings=tuple(prose(hardware.topology_warnings)),
+        ),
         settings=scrubbed(report.settings, "job"),
         software={name: scrub(version) for name, version in report.software.items()},
+    )
+
+
+def _with_numbered_nics(topology: Topology) -> Topology:
+    """A NIC's name is the site's to choose, and may hold its MAC address."""
+    numbered = {nic: f"NIC{index}" for index, nic in enumerate(topology.nics)}
+
+    def renamed(values: Mapping[str, T]) -> dict[str, T]:
+        return {numbered.get(name, name): value for name, value in values.items()}
+
+    return replace(
+        topology,
+        nics=[*numbered.values()],
+        links={name: renamed(links) for name, links in renamed(topology.links).items()},
+        numa_node=renamed(topology.numa_node),
     )

@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
+from pydantic import TypeAdapter
+
 from provision.errors import BadInput, Problem
 from provision.formats.logs import TrainingLog
+from provision.formats.topology import Topology
 from provision.jobs.workload import Model, Workload
 from provision.report.facts import Hardware, Logged, Origin, Settings
 from provision.report.model import Report
@@ -42,11 +45,19 @@ def from_run(origin: Origin, log: TrainingLog, request: Mapping[str, Any]) -> Re
     software = request.get("software") or {}
     report = replace(
         from_log(origin, log),
-        hardware=Hardware(**_known(Hardware, request.get("hardware") or {}, drop_empty=True)),
+        hardware=_hardware(request.get("hardware") or {}),
         settings=replace(settings, trainer=request.get("trainer")),
         software={name: str(version) for name, version in software.items() if version},
     )
     return reconcile(report)
+
+
+def _hardware(record: Mapping[str, Any]) -> Hardware:
+    return replace(
+        Hardware(**_known(Hardware, record, drop_empty=True)),
+        topology=TypeAdapter(Topology | None).validate_python(record.get("topology")),
+        topology_warnings=tuple(record.get("topology_warnings") or ()),
+    )
 
 
 def _listed(edits: Any) -> list[object]:

@@ -8,6 +8,7 @@ from itertools import combinations, groupby
 from provision.formats.topology import SELF, Topology, distance
 
 UNKNOWN = "?"
+SIMULATED = "The cards are simulated, and so are their links."
 _MEANINGS = {
     "PIX": "one PCIe switch",
     "PXB": "several PCIe switches",
@@ -16,6 +17,9 @@ _MEANINGS = {
     "SYS": "the link between NUMA nodes",
     "SOC": "the link between CPU sockets",
     "C2C": "a chip-to-chip link",
+    "HCCS": "Huawei's direct link",
+    "HCCS_SW": "Huawei's link, through a switch",
+    "SIO": "the link between the dies of a card",
     UNKNOWN: "not known",
 }
 
@@ -45,22 +49,31 @@ class Diagram:
     legend: str = ""
 
 
-def diagram(topology: Topology, numa_cpus: Mapping[int, str] | None = None) -> Diagram:
-    """`numa_cpus` has all the host's NUMA nodes, where they are known: some have no device."""
-    gpus = topology.gpus
+@dataclass(frozen=True)
+class Panel:
+    """One part of a page: a host, or several that are wired alike."""
+
+    title: str
+    topology: Topology
+    notes: Sequence[str] = ()
+    warnings: Sequence[str] = ()
+
+
+def diagram(topology: Topology) -> Diagram:
+    gpus, numa_cpus = topology.gpus, topology.numa_cpus
     nearest = {gpu: _nearest_nics(topology, gpu) for gpu in gpus}
     taken = {nic for _, nics in nearest.values() for nic in nics}
     others = [nic for nic in topology.nics if nic not in taken]
 
     members: dict[tuple[int | None, str | None], list[str]] = {
-        place: [] for place in (numa_cpus or {}).items()
+        place: [] for place in numa_cpus.items()
     }
     for gpu in gpus:
         node, cpus = topology.numa_node.get(gpu), topology.cpu_affinity.get(gpu)
-        place = (node, cpus if node is None else (numa_cpus or {}).get(node, cpus))
+        place = (node, cpus if node is None else numa_cpus.get(node, cpus))
         members.setdefault(place, []).append(gpu)
     domains = []
-    for (node, cpus), devices in members.items():
+    for (node, cpus), devices in sorted(members.items(), key=lambda item: item[0][0] or 0):
         branches = [
             Branch(fold(alike), link, fold(nics))
             for (link, nics), alike in groupby(devices, nearest.__getitem__)
@@ -75,13 +88,35 @@ def diagram(topology: Topology, numa_cpus: Mapping[int, str] | None = None) -> D
     matrix = {a: [SELF if a == b else topology.link(a, b) or UNKNOWN for b in gpus] for a in gpus}
     return Diagram(
         domains,
-        other_nics=fold(others),
+        other_nics=f"{'Other ' * (others != topology.nics)}NICs: {fold(others)}" * bool(others),
         summary=f"Every pair of {fold(gpus)}: {min(kinds)}" if len(kinds) == 1 else None,
         matrix=matrix if len(kinds) > 1 else {},
         legend="; ".join(
             f"{link}: {meaning(link)}" for link in sorted(sorted(shown), key=distance)
         ),
     )
+
+
+def census(topology: Topology) -> str:
+    """As in "8 devices, 4 NICs, 2 NUMA nodes"."""
+    nodes = {*topology.numa_cpus, *topology.numa_node.values()} - {None}
+    counts = {"device": len(topology.gpus), "NIC": len(topology.nics), "NUMA node": len(nodes)}
+    return ", ".join(f"{n} {noun}{'s' * (n > 1)}" for noun, n in counts.items() if n)
+
+
+def source_notes(topology: Topology, accelerator: str | None) -> list[str]:
+    if not topology.pci_only or accelerator == "cpu":
+        return []
+    if not topology.gpus:
+        return [f"sysfs shows no {accelerator} device, and the vendor's own links were not read."]
+    return ["These are PCI paths, from sysfs, in bus order. The vendor's own links were not read."]
+
+
+def shade(link: str) -> str:
+    """Its class in the page's styles."""
+    if link in (SELF, UNKNOWN):
+        return "blank"
+    return "far" if distance(link) >= distance("PHB") else "near" if distance(link) else "direct"
 
 
 def meaning(link: str) -> str:

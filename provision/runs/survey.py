@@ -2,9 +2,11 @@
 
 import base64
 import json
+import logging
+import re
 import shlex
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import PurePosixPath
 from typing import Any
@@ -13,7 +15,11 @@ from provision.accelerators import ACCELERATORS
 from provision.errors import BadInput, Problem
 from provision.jobs import Job, Site, card_of, host_env
 from provision.runs.desk import Desk
+from provision.runs.tensor_groups import seats_of, slow_groups
+from provision.runs.wiring import Wiring, read_wiring, wiring_script
 from provision.spec import Inventory, fold_hosts
+
+log = logging.getLogger(__name__)
 
 # From package metadata: importing torch would take seconds.
 _VERSIONS = """import json, platform
@@ -57,6 +63,8 @@ class Survey:
     driver: str | None = None
     software: dict[str, str] | None = None
     has_rdma: bool | None = None
+    wiring: Wiring | None = None
+    _told: set[Problem] = field(default_factory=set)  # a sweep warns of each thing once
 
     def is_closed_to_user(self, workdir: str) -> bool:
         """A person cannot write to the image's work folder, so they get a version of their own."""
@@ -79,7 +87,27 @@ class Survey:
             "network": inventory.network.mode + transport,
             "driver": self.driver,
             "simulated": inventory.simulated,
+            "topology": asdict(self.wiring.topology) if self.wiring else None,
+            "topology_warnings": self._warn_of_wiring(inventory, job),
         }
+
+    def _warn_of_wiring(self, inventory: Inventory, job: Job) -> list[str]:
+        """Gives the causes, for the record. Only the desk's own links are known here."""
+        if not self.wiring:
+            return []
+        topology, host, slots = self.wiring.topology, self.container.desk.host.name, self.site.slots
+        devices = [] if topology.pci_only else topology.gpus
+        if inventory.simulated and job.trainer == "builtin":  # one rank a host, on its CPU
+            slots = dict.fromkeys(slots, 1)
+        problems = slow_groups(job, seats_of(job, slots, {host: devices}), {host: topology})
+        if self.wiring.trouble and not inventory.simulated:
+            cause = f"the links between devices were not read: {self.wiring.trouble}"
+            problems.append(Problem(cause, "Run `glmctl doctor`.", host))
+        for problem in problems:
+            if problem not in self._told:
+                log.warning("%s", problem)
+        self._told.update(problems)
+        return [problem.cause for problem in problems]
 
 
 def survey(inventory: Inventory, desk: Desk, nodes: int | None, thorough: bool) -> Survey:
@@ -103,7 +131,8 @@ def survey(inventory: Inventory, desk: Desk, nodes: int | None, thorough: bool) 
         vendor.read(container.output(vendor.read_command) or "") if vendor.read_command else []
     )
     sizes = [int(device.memory_mib) << 20 for device in devices if device.memory_mib]
-    host_kib = (container.output("grep MemTotal /proc/meminfo") or "").split()[1:2]
+    machine = container.output(f"grep MemTotal /proc/meminfo\n{wiring_script(vendor)}") or ""
+    host_kib = re.findall(r"MemTotal:\s*(\d+)", machine)
     versions = container.output(f"python3 -c {shlex.quote(_VERSIONS)}", activated=True)
     site = Site(
         slots,
@@ -121,6 +150,7 @@ def survey(inventory: Inventory, desk: Desk, nodes: int | None, thorough: bool) 
         driver=devices[0].driver if devices else None,
         software=json.loads(versions.splitlines()[-1]) if versions else None,
         has_rdma=container.has("/dev/infiniband"),
+        wiring=read_wiring(vendor, machine) if machine else None,
     )
 
 

@@ -1,0 +1,47 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from provision.cli.options import Context, Json, Settings, pairs, with_context
+from provision.cli.output import show_json, show_problems, tell
+
+if TYPE_CHECKING:
+    from provision.workflows.topo import ClusterMap
+
+
+@with_context
+def topo(
+    context: Context,
+    job: Annotated[
+        str | None, typer.Argument(metavar="[JOB]", help="Check its tensor-parallel groups.")
+    ] = None,
+    settings: Settings = None,
+    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Draw each host's devices, links, NICs and NUMA nodes. Changes nothing."""
+    from provision.jobs import Launch
+    from provision.workflows.topo import topo, write_map
+
+    what = Launch(job, settings=pairs("--set", settings)) if job or settings else None
+    found = topo(context.inventory, what, trust=context.trust)
+    if html:
+        write_map(found, html)
+    if as_json:
+        show_json(found)
+    else:
+        _show(found)
+    if html:
+        tell(f"Wrote {html}.")
+    show_problems(found.problems)
+    if found.problems:
+        raise typer.Exit(1)
+
+
+def _show(found: "ClusterMap") -> None:
+    from provision.health.topology import draw_panel
+
+    warnings = (f"warning: {warning}" for warning in (found.job.warnings if found.job else ()))
+    blocks = [*map(draw_panel, found.panels), [*warnings, *found.notes]]
+    print("\n\n".join("\n".join(lines) for lines in blocks if lines))

@@ -1,0 +1,145 @@
+"""`topo`. It asks the hosts themselves, so the cluster need not be up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from provision.accelerators import ACCELERATORS, Accelerator
+from provision.cluster.blueprint import chosen_chips
+from provision.cluster.system import Survey
+from provision.errors import BadInput, Problem
+from provision.health.topology_groups import HostGroup, merge, panels
+from provision.jobs import Job, Launch, Site, card_of, check_launch, resolve_job
+from provision.jobs.site import SourceFolder
+from provision.remote import Fleet, Host, Trust, fan_out
+from provision.report.wiring import SIMULATED, Panel
+from provision.runs.tensor_groups import group_size, seats_of, slow_groups
+from provision.runs.wiring import Wiring, bounded, read_wiring, wiring_script
+from provision.spec import Inventory, fold_hosts
+from provision.workflows.report import write_html
+
+_PROLOGUE = "PATH=$PATH:/usr/sbin:/sbin:/usr/local/bin:/usr/local/sbin; export LC_ALL=C\n"
+
+
+@dataclass(frozen=True)
+class Placement:
+    name: str  # of the job
+    tensor_parallel: int | None
+    warnings: list[Problem] = field(default_factory=list)
+    not_checked: str | None = None
+
+    @property
+    def verdict(self) -> str | None:
+        """What is to be said besides the warnings."""
+        if self.not_checked:
+            return f"{self.name}: not checked: {self.not_checked}."
+        if self.tensor_parallel == 1:
+            return f"{self.name} has no tensor parallelism."
+        clear = f"{self.name}: no tensor-parallel group of {self.tensor_parallel} crosses"
+        return None if self.warnings else f"{clear} a host or a slow path."
+
+
+@dataclass(frozen=True)
+class ClusterMap:
+    cluster: str
+    accelerator: str
+    simulated: bool
+    groups: list[HostGroup]
+    job: Placement | None
+    problems: list[Problem]  # of hosts that did not answer
+
+    @property
+    def panels(self) -> list[Panel]:
+        return panels(self.groups, self.accelerator)
+
+    @property
+    def notes(self) -> list[str]:
+        return [*filter(None, (self.simulated and SIMULATED, self.job and self.job.verdict))]
+
+
+@dataclass(frozen=True)
+class _Seen:
+    wiring: Wiring
+    chips: list[int] = field(default_factory=list)  # that its container is given
+    card: str | None = None
+
+
+def topo(
+    inventory: Inventory, what: Launch | None = None, *, trust: Trust | None = None
+) -> ClusterMap:
+    if what and not what.job:
+        raise BadInput(Problem("it changes a job's settings", "Name the job.", "--set"))
+    if what:
+        check_launch(inventory, what)
+    vendor = ACCELERATORS[inventory.accelerator]
+    with Fleet(trust) as fleet:
+        connected = fleet.connect(inventory.nodes)
+        seen = fan_out(connected.values, lambda host: _look(host, vendor, for_job=bool(what)))
+    seen.failures.update(connected.failures)
+    if not seen.values:
+        raise BadInput(*seen.problems)
+    return ClusterMap(
+        inventory.name,
+        inventory.accelerator,
+        inventory.simulated,
+        merge({name: host.wiring for name, host in seen.values.items()}),
+        _place(inventory, what, seen.values) if what else None,
+        seen.problems,
+    )
+
+
+def write_map(found: ClusterMap, path: Path) -> None:
+    from provision.report.page import topology_page
+
+    warnings = [*(found.job.warnings if found.job else ()), *found.problems]
+    text = topology_page(found.cluster, found.simulated, found.panels, found.notes, warnings)
+    write_html(text, path)
+
+
+def _look(host: Host, vendor: Accelerator, for_job: bool) -> _Seen:
+    def ask(script: str) -> str:
+        return host.run(_PROLOGUE + script).stdout.decode(errors="replace")
+
+    wiring = read_wiring(vendor, ask(wiring_script(vendor)))
+    if not for_job:
+        return _Seen(wiring)
+    survey = Survey(vendor, paths=[], disks=[])
+    chips = chosen_chips(vendor, host.node, survey.read(ask(survey.script)).hardware)
+    can_ask = vendor.read_command and not wiring.trouble
+    devices = vendor.read(ask(bounded(vendor.read_command))) if can_ask else []
+    return _Seen(wiring, chips, devices[0].name if devices else None)
+
+
+def _place(inventory: Inventory, what: Launch, seen: Mapping[str, _Seen]) -> Placement:
+    nodes = [node for node in inventory.nodes if not node.spare]
+    if silent := [node.name for node in nodes if node.name not in seen]:
+        return Placement(what.job or "", None, not_checked=f"{fold_hosts(silent)} did not answer")
+    slots = {node.name: node.slots or len(seen[node.name].chips) or 1 for node in nodes}
+    job = _resolve(inventory, what, slots, next(filter(None, (seen[h].card for h in slots)), None))
+    size = group_size(job)
+    if size is None:
+        reason = "its command has no --tensor-model-parallel-size or --model-parallel-size"
+        return Placement(job.name, None, not_checked=reason)
+    wiring = {host: seen[host].wiring.topology for host in slots}
+    seats = seats_of(job, slots, {host: _devices(seen[host]) for host in slots})
+    placement = Placement(job.name, size, slow_groups(job, seats, wiring))
+    unread = [seat.host for seat in seats if not seat.device]
+    if unread and size > 1 and inventory.accelerator != "cpu":
+        reason = f"the paths within {fold_hosts(unread)}, whose own links were not read"
+        return replace(placement, not_checked=reason)
+    return placement
+
+
+def _resolve(inventory: Inventory, what: Launch, slots: Mapping[str, int], card: str | None) -> Job:
+    """Simulated cards get the layout of real ones, which is what the question is about."""
+    files = SourceFolder(inventory.image.source, inventory.container.workdir)
+    site = Site(slots, files, card_of(inventory, card), shared_folder=inventory.storage_folder)
+    return resolve_job(inventory.model_copy(update={"simulated": False}), what, site)
+
+
+def _devices(host: _Seen) -> list[str]:
+    """Where the tool counts otherwise than /dev does, a number would name the wrong device."""
+    topology = host.wiring.topology
+    by_number = {int(name[3:]): name for name in topology.gpus}
+    is_known = not topology.pci_only and set(host.chips) <= set(by_number)
+    return [by_number[chip] for chip in sorted(host.chips)] if is_known else []
