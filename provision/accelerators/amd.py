@@ -1,14 +1,18 @@
 """AMD GPUs: one render node each, and the compute driver's node for all."""
 
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from types import MappingProxyType
 
 from provision.accelerators.base import Accelerator, Hardware
+from provision.accelerators.checkup import Checkup, uncorrected
 from provision.formats.devices import Device, read_rocm_smi
 
 KFD = "/dev/kfd"
 TOPOLOGY = "/sys/class/kfd/kfd/topology/nodes/*/properties"
+ECC_COUNTERS = "/sys/bus/pci/drivers/amdgpu/*/ras/*_err_count"
 
 
 class Amd(Accelerator):
@@ -21,6 +25,11 @@ class Amd(Accelerator):
         " --showtemp --showpower --showuse --showdriverversion"
     )
     pci_vendor = "0x1002"
+    checkup_commands = MappingProxyType(
+        {"cards": read_command, "ECC errors": f"grep -H ^ue: {ECC_COUNTERS}"}
+    )
+    minds_numa_balancing = True
+    torch_build = "hip"
     chip_path = "/dev/dri/renderD{}"
     shared_devices = (KFD,)
     excerpts = MappingProxyType({TOPOLOGY: "^drm_render_minor [0-9]+"})
@@ -46,6 +55,17 @@ class Amd(Accelerator):
 
     def read(self, output: str) -> list[Device]:
         return read_rocm_smi(output)
+
+    def examine(self, outputs: Mapping[str, str]) -> Checkup:
+        checkup = super().examine(outputs)
+        if "ECC errors" not in outputs:
+            return replace(checkup, unread=("ECC errors",))
+        errors: Counter[str] = Counter()
+        for bus, count in re.findall(r"([^/]+)/ras/\w+:ue: ([0-9]+)", outputs["ECC errors"]):
+            errors[bus] += int(count)
+        return replace(
+            checkup, ailments=tuple((bus, uncorrected(n)) for bus, n in errors.items() if n)
+        )
 
 
 def _number(text: str) -> int:

@@ -1,6 +1,10 @@
 """Huawei Ascend NPUs, whose driver libraries come from the host."""
 
+import re
+from collections.abc import Mapping
+
 from provision.accelerators.base import Accelerator
+from provision.accelerators.checkup import Ailment, Checkup, Chip
 from provision.formats.devices import Device, read_npu_smi
 
 LIBRARIES = "/usr/local/Ascend/driver/lib64"
@@ -14,7 +18,9 @@ class Ascend(Accelerator):
         f'env LD_LIBRARY_PATH="{LIBRARIES}/common:{LIBRARIES}/driver'
         '${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" npu-smi info'
     )
+    topology_command = f"{read_command} -t topo"
     pci_vendor = "0x19e5"
+    idle_memory_mib = 5 * 1024  # an idle 910B shows over 3 GiB in use
     chip_path = "/dev/davinci{}"
     shared_devices = ("/dev/davinci_manager", "/dev/devmm_svm", "/dev/hisi_hdc")
     driver_mounts = (
@@ -26,3 +32,19 @@ class Ascend(Accelerator):
 
     def read(self, output: str) -> list[Device]:
         return read_npu_smi(output)
+
+    def examine(self, outputs: Mapping[str, str]) -> Checkup:
+        devices = self.read(outputs["cards"])
+        states = re.findall(r"(?m)^\| *\d+ +\S+ *\| *([A-Za-z]{2,}) *\|[^|]*\|$", outputs["cards"])
+        states = [state for state in states if state != "NA"]  # a chip's bus, on boards with none
+        if len(states) != len(devices):
+            return Checkup(tuple(map(Chip, devices)), unread=("health",))
+        pairs = zip(devices, states, strict=True)
+        return Checkup(tuple(Chip(device, ailments=_health(state)) for device, state in pairs))
+
+
+def _health(state: str) -> tuple[Ailment, ...]:
+    if state == "OK":
+        return ()
+    fix = "Run `npu-smi info -t health -i CARD -c 0` there for the error's code."
+    return (Ailment(f"reports its health as {state}", fix, is_fatal=state != "Warning"),)

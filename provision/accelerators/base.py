@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from provision.accelerators.checkup import Checkup, Chip
 from provision.formats.devices import Device
 
 # Not issm*, which makes its holder the fabric's subnet manager.
@@ -55,6 +56,10 @@ class Accelerator:
     driver_mounts: tuple[str, ...] = ()  # mounted where present
     excerpts: Mapping[str, str] = {}  # a glob of files: what to take from them, for `grep -E`
     env: Mapping[str, str] = {}  # overrides the image's own, so never a search path
+    idle_memory_mib = 1024  # the most that the driver holds of a chip that nothing uses
+    logs_xids = False
+    minds_numa_balancing = False
+    torch_build = ""  # the name in torch/version.py that a PyTorch for these chips sets
 
     @property
     def globs(self) -> tuple[str, ...]:
@@ -64,6 +69,11 @@ class Accelerator:
     @property
     def tools(self) -> tuple[str, ...]:
         return (self.tool,)
+
+    @property
+    def checkup_commands(self) -> Mapping[str, str]:
+        """Simple commands for the host, by what they tell of. The first is "cards"."""
+        return {"cards": self.read_command}
 
     def chips(self, hardware: Hardware) -> dict[int, str]:
         """Their paths, in order, by the number that the vendor's software gives them."""
@@ -95,6 +105,10 @@ class Accelerator:
 
     def read(self, output: str) -> list[Device]:
         return []
+
+    def examine(self, outputs: Mapping[str, str]) -> Checkup:
+        """`outputs` has "cards", and those other `checkup_commands` that succeeded."""
+        return Checkup(tuple(map(Chip, self.read(outputs["cards"]))))
 
 
 def rdma_devices(hardware: Hardware) -> tuple[str, ...]:

@@ -1,8 +1,11 @@
 """Cambricon MLUs. A card may hold two chips, and each is a device of its own."""
 
+import re
+from collections.abc import Mapping
 from types import MappingProxyType
 
 from provision.accelerators.base import Accelerator
+from provision.accelerators.checkup import Ailment, Checkup, Chip
 from provision.formats.devices import Device, read_cnmon
 
 
@@ -25,3 +28,19 @@ class Cambricon(Accelerator):
 
     def read(self, output: str) -> list[Device]:
         return read_cnmon(output)
+
+    def examine(self, outputs: Mapping[str, str]) -> Checkup:
+        devices = self.read(outputs["cards"])
+        counts = re.findall(r"(?m)^\| *\d+ +\S+ +MLU.*\|.*\| *\S+ +(\S+) *\|$", outputs["cards"])
+        if len(counts) != len(devices):
+            return Checkup(tuple(map(Chip, devices)), unread=("ECC errors",))
+        pairs = zip(devices, counts, strict=True)
+        chips = tuple(Chip(device, ailments=_ecc(count)) for device, count in pairs)
+        return Checkup(chips, unread=() if all(map(str.isdecimal, counts)) else ("ECC errors",))
+
+
+def _ecc(count: str) -> tuple[Ailment, ...]:
+    if not count.isdecimal() or not int(count):
+        return ()
+    fix = "Run `cnmon info` there. Have the card replaced if any are uncorrected."
+    return (Ailment(f"has ECC errors: {count}", fix, is_fatal=False),)

@@ -1,10 +1,12 @@
 """NVIDIA GPUs. The container toolkit maps them, since it must bring the driver's libraries too."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import MappingProxyType
 
+from provision.accelerators import nvidia_checkup
 from provision.accelerators.base import Accelerator, DeviceRequest, Grant, Hardware, rdma_devices
+from provision.accelerators.checkup import Checkup
 from provision.formats.devices import Device, read_nvidia_smi
 from provision.formats.devices.nvidia_smi import QUERY
 
@@ -24,6 +26,9 @@ class Nvidia(Accelerator):
     read_command = f"nvidia-smi --query-gpu={','.join(QUERY)} --format=csv"
     topology_command = "nvidia-smi topo -m"
     pci_vendor = "0x10de"
+    logs_xids = True
+    torch_build = "cuda"
+    checkup_commands = nvidia_checkup.COMMANDS
     chip_path = "/dev/nvidia{}"
     excerpts = MappingProxyType(
         {
@@ -68,6 +73,9 @@ class Nvidia(Accelerator):
 
     def read(self, output: str) -> list[Device]:
         return read_nvidia_smi(output, QUERY)
+
+    def examine(self, outputs: Mapping[str, str]) -> Checkup:
+        return nvidia_checkup.examine(outputs)
 
 
 def _has_cdi_spec(hardware: Hardware) -> bool:

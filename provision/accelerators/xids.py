@@ -1,0 +1,40 @@
+"""The errors that NVIDIA's driver writes to the kernel log, by what its Xid catalog says to do."""
+
+import re
+from collections.abc import Iterator
+
+from provision.accelerators.checkup import RESET, Ailment
+
+# A program's own mistakes, and 154, which only names the remedy for another.
+HARMLESS = frozenset({13, 31, 43, 45, 68, 154})
+FATAL = {
+    48: "a double-bit ECC error",
+    62: "its microcontroller halted",
+    64: "bad memory could not be remapped",
+    74: "an NVLink error",
+    79: "it fell off the bus",
+    95: "an uncontained memory error",
+    119: "its GSP firmware timed out",
+    120: "a GSP firmware error",
+    140: "an unrecovered ECC error",
+}
+WORRYING = {
+    63: "bad memory is to be remapped",
+    92: "many single-bit ECC errors",
+    94: "a contained memory error",
+    109: "a context switch timed out",
+}
+
+
+def xid_ailments(log: str) -> Iterator[tuple[str, Ailment]]:
+    """Each with its card's bus address."""
+    for bus, digits in re.findall(r"NVRM: Xid \((?:PCI:)?([\w:.]+)\): ([0-9]{1,4})\b", log):
+        xid = int(digits)
+        cause = f"has logged Xid {xid} since the host booted"
+        if xid in FATAL:
+            fix = "Reboot the host. If it comes back, have the card reseated or replaced."
+            yield bus, Ailment(f"{cause}: {FATAL[xid]}", fix)
+        elif xid in WORRYING:
+            yield bus, Ailment(f"{cause}: {WORRYING[xid]}", RESET, is_fatal=False)
+        elif xid not in HARMLESS:
+            yield bus, Ailment(cause, "Look it up in NVIDIA's Xid catalog.", is_fatal=False)

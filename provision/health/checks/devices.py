@@ -1,0 +1,147 @@
+"""The cards: whether their tool answers, what it says of each, and how hosts compare."""
+
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import replace
+
+from provision.accelerators import ACCELERATORS, Accelerator
+from provision.accelerators.checkup import Ailment, Chip, PcieLink
+from provision.accelerators.xids import xid_ailments
+from provision.cluster.blueprint import Member, chosen_chips, hardware_of
+from provision.health.checks import card_survey
+from provision.health.checks.card_peers import compare
+from provision.health.checks.card_survey import KERNEL_LOG, PCIE, Answer
+from provision.health.exam import Exam, Remark, Reply
+
+_REBOOT = "Reboot the host. If that does not help, have its cards reseated or replaced."
+_RESEAT = "Reseat the card and its riser, and check the slot's bifurcation in the firmware."
+
+
+def check(exam: Exam) -> Iterator[Remark]:
+    if ACCELERATORS[exam.want.inventory.accelerator].tool:
+        yield from judge(exam, exam.once(card_survey.ask))
+
+
+def judge(exam: Exam, replies: Mapping[str, Reply]) -> Iterator[Remark]:
+    vendor = ACCELERATORS[exam.want.inventory.accelerator]
+    cards: dict[str, dict[int, Chip]] = {}
+    for member in exam.want.members:
+        host, reply = member.name, replies[member.name]
+        answers = card_survey.read_answers(reply.text)
+        if reply.code is None:
+            cause = f"{vendor.tool} hangs and cannot be killed, or the host stopped answering"
+            yield Remark("fault", host, cause, _REBOOT)
+        elif "cards" not in answers:
+            yield Remark("not checked", host, f"its cards could not be asked: {reply.complaint}")
+        else:
+            remarks, chips = _judge_host(exam, vendor, member, answers)
+            yield from remarks
+            if chips:
+                cards[host] = chips
+    yield from compare(vendor, cards, exam.want.inventory.simulated)
+
+
+def _judge_host(
+    exam: Exam, vendor: Accelerator, member: Member, answers: Mapping[str, Answer]
+) -> tuple[list[Remark], dict[int, Chip]]:
+    """Also the chips to compare with other hosts': none, unless the tool saw them all."""
+    host, facts = member.name, exam.facts.hosts[member.name]
+    hardware = hardware_of(facts)
+    present, granted = list(vendor.chips(hardware)), chosen_chips(vendor, member.node, hardware)
+    outputs = {name: answer.text for name, answer in answers.items() if not answer.code}
+    checkup = vendor.examine(outputs | {"cards": answers["cards"].text})
+    numbers = present if len(checkup.chips) == len(present) else range(len(checkup.chips))
+    chips = {
+        place if chip.number is None else chip.number: chip
+        for place, chip in zip(numbers, checkup.chips, strict=True)
+    }
+    links = {chip.bus: chip.pcie for chip in chips.values() if chip.bus and chip.pcie}
+    links |= card_survey.read_pcie(outputs.get(PCIE, ""))
+    by_bus = [*checkup.ailments, *xid_ailments(outputs.get(KERNEL_LOG, "")), *_narrowed(links)]
+    # Cards that the inventory leaves out are others' to use, or known to be bad.
+    unused = set(present) - set(granted)
+    container = facts.container(member.container)
+    ailments = _by_card(vendor, chips, by_bus, unused, in_run=bool(container and container.runs))
+    remarks = [
+        Remark(
+            "fault" if ailment.is_fatal else "warning", host, f"{name} {ailment.cause}", ailment.fix
+        )
+        for name, ailment in ailments
+    ]
+    if trouble := _tool_trouble(vendor.tool, host, answers, len(chips), len(present)):
+        remarks.append(trouble)
+    elif unread := [*checkup.unread, *([] if links else ["PCIe link widths"])]:
+        remarks.append(Remark("not checked", host, f"its cards do not tell: {', '.join(unread)}"))
+    if vendor.logs_xids and KERNEL_LOG not in outputs:
+        fix = "Log in as root, or run `sudo sysctl kernel.dmesg_restrict=0` there."
+        remarks.append(Remark("not checked", host, "Xid errors: `dmesg` cannot be read", fix))
+    return remarks, {} if trouble else chips
+
+
+def _by_card(
+    vendor: Accelerator,
+    chips: Mapping[int, Chip],
+    by_bus: Iterable[tuple[str, Ailment]],
+    unused: Collection[int],
+    in_run: bool,
+) -> Iterator[tuple[str, Ailment]]:
+    for number, chip in chips.items():
+        if number not in unused:
+            busy = () if in_run else _busy(vendor, chip)
+            yield from ((vendor.label(number), ailment) for ailment in (*chip.ailments, *busy))
+    numbers = {_slot(chip.bus): number for number, chip in chips.items() if chip.bus}
+    for bus, ailment in by_bus:
+        if _slot(bus) not in numbers:
+            yield f"the card at {bus}", ailment
+        elif numbers[_slot(bus)] not in unused:
+            yield vendor.label(numbers[_slot(bus)]), ailment
+
+
+def _tool_trouble(
+    tool: str, host: str, answers: Mapping[str, Answer], seen: int, present: int
+) -> Remark | None:
+    cards = answers["cards"]
+    said = next((line.strip() for line in cards.text.splitlines() if line.strip()), "")[:200]
+    fault = Remark("fault", host, "", _REBOOT)
+    if any(answer.hung for answer in answers.values()):
+        return replace(fault, cause=f"{tool} hung for {card_survey.TOOL_SECONDS} s")
+    if cards.is_missing:
+        fix = f"Put {tool} and `timeout` on the PATH of the host's login."
+        return Remark("not checked", host, f"{tool} cannot be run on the host", fix)
+    if "version mismatch" in cards.text:
+        cause = "the driver in its kernel is not the version of the driver's libraries"
+        return Remark("fault", host, cause, "Reboot the host, which loads the upgraded driver.")
+    if lost := re.findall(
+        r"device handle for (?:GPU|gpu)[ \d:]*?(\w{4}:\w\w:\w\w\.\w)", cards.text
+    ):
+        return replace(fault, cause=f"{tool} has lost the card at {', '.join(lost)}")
+    if 0 < seen < present:
+        return replace(fault, cause=f"{tool} sees {seen} of its {present} devices")
+    if cards.code:
+        fix = f"Run `{tool}` there. Load or reinstall the driver, or reboot the host."
+        return Remark("fault", host, f"{tool} exits with {cards.code}: {said}", fix)
+    if not seen:
+        return Remark("not checked", host, f"no card could be read from {tool}'s output: {said}")
+    return None
+
+
+def _busy(vendor: Accelerator, chip: Chip) -> Iterator[Ailment]:
+    used = chip.device.memory_used_mib or 0
+    if chip.pids or used > vendor.idle_memory_mib:
+        held = [f"{used} MiB held"] if used else []
+        held += [f"process {pid}" for pid in chip.pids[:4]]
+        fix = "End what holds it, or leave the card out with the node's `devices`."
+        yield Ailment(f"is busy outside any run: {', '.join(held)}", fix, is_fatal=False)
+
+
+def _narrowed(links: Mapping[str, PcieLink]) -> Iterator[tuple[str, Ailment]]:
+    """Only the width tells: an idle card lowers its generation to save power."""
+    for bus, link in links.items():
+        if link.width < link.full_width:
+            cause = f"has a PCIe link of x{link.width}, narrowed from x{link.full_width}"
+            yield bus, Ailment(cause, _RESEAT, is_fatal=False)
+
+
+def _slot(bus: str) -> str:
+    """Without the function, which Xid lines leave out."""
+    return bus.partition(".")[0].lower()

@@ -1,0 +1,131 @@
+"""What the image holds, seen in one container, against each host's driver and NICs."""
+
+import json
+import re
+import shlex
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
+
+from provision.accelerators import ACCELERATORS
+from provision.accelerators.cuda import oldest_driver, release_of
+from provision.health.checks import card_survey
+from provision.health.exam import Exam, Remark, odd_ones
+from provision.runs.network import LIBRARIES
+from provision.runs.survey import _VERSIONS
+
+Contents = Mapping[str, Any]
+
+# Finding torch does not import it.
+_BUILDS = """import glob, importlib.util, json, os, re, shutil
+torch = importlib.util.find_spec("torch")
+paths = glob.glob(os.path.join(os.path.dirname(torch and torch.origin or "/"), "version.py"))
+text = "".join(open(path).read() for path in paths)
+builds = dict(re.findall(r"(?m)^(cuda|hip)\\b[^=]*= *['\\"]([\\d.]*\\d)", text)) if text else None
+providers = glob.glob("/etc/libibverbs.d/*.driver") + glob.glob("/usr/*/etc/libibverbs.d/*.driver")
+print(json.dumps(dict(
+    builds=builds,
+    providers=[os.path.basename(path).split(".")[0] for path in providers],
+    compat=bool(glob.glob("/usr/local/cuda/compat/**/libcuda.so*", recursive=True)),
+    pdsh=bool(shutil.which("pdsh")),
+)))"""
+PROGRAM = "\n".join([_VERSIONS, LIBRARIES, _BUILDS])
+_PROVIDER = re.compile(r"mlx4|mlx5|erdma|irdma|bnxt_re|hns")  # an HCA's name may begin with it
+
+
+def check(exam: Exam) -> Iterator[Remark]:
+    yield from compare(exam)
+    asked = exam.running[:1]
+    if not asked:
+        cause = "what the image holds: no container is up"
+        yield Remark("not checked", "", cause, "Run `glmctl swarm up`.")
+        return
+    script = f'exec "$(command -v python3 || echo python)" -c {shlex.quote(PROGRAM)}'
+    [(host, reply)] = exam.ask_containers(lambda _: script, asked).items()
+    if reply.code != 0:
+        cause = f"what the image holds: its Python does not answer: {reply.complaint}"
+        yield Remark("not checked", host, cause, "Check `container.activate` and the image's PATH.")
+        return
+    contents = read_contents(reply.text)
+    needs_driver = "cuda" in (contents.get("builds") or {})
+    yield from judge(exam, contents, card_survey.drivers(exam) if needs_driver else {})
+
+
+def read_contents(output: str) -> Contents:
+    contents: dict[str, Any] = {}
+    for line in re.findall(r'(?m)\{".*\}$', output):
+        with suppress(ValueError):  # an activate script may print, too
+            contents |= json.loads(line)
+    return contents
+
+
+def compare(exam: Exam) -> Iterator[Remark]:
+    images = {host: found.image for host, found in exam.facts.hosts.items() if found.image}
+    for host, _, _ in odd_ones({host: image.fingerprint for host, image in images.items()}):
+        cause = f"its {exam.want.image} is not the image that its peers have by that name"
+        yield Remark("warning", host, cause, "Run `glmctl swarm up`, which gives all the same one.")
+
+
+def judge(exam: Exam, contents: Contents, drivers: Mapping[str, str]) -> Iterator[Remark]:
+    yield Remark("note", "", _summary(contents))
+    if "deepspeed" in contents and not contents["pdsh"] and len(exam.listed.nodes) > 1:
+        cause = "the image has DeepSpeed, but not the pdsh that it starts other hosts with"
+        yield Remark("fault", "", cause, "Install pdsh in the image.")
+    yield from _rdma(exam, contents)
+    if not exam.want.inventory.simulated:  # there, training runs on the CPU
+        yield from _torch(exam, contents, drivers)
+
+
+def _summary(contents: Contents) -> str:
+    builds = contents["builds"] or {}
+    always = {"Python": "python", "PyTorch": "torch", "DeepSpeed": "deepspeed"}
+    parts = [f"{n} {contents[key]}" if key in contents else f"no {n}" for n, key in always.items()]
+    parts += [f"{name.upper()} {version}" for name, version in builds.items()]
+    parts += [f"NCCL {version}" for version in contents["nccl"] if version]
+    return ", ".join([*parts, "libibverbs" if contents["verbs"] else "no libibverbs"])
+
+
+def _torch(exam: Exam, contents: Contents, drivers: Mapping[str, str]) -> Iterator[Remark]:
+    build, builds = ACCELERATORS[exam.want.inventory.accelerator].torch_build, contents["builds"]
+    if not build or "torch" not in contents:
+        return
+    if builds is None:
+        yield Remark("not checked", "", "what PyTorch was built for: it has no version.py")
+    elif build not in builds:
+        cause = f"the image's PyTorch {contents['torch']} cannot use these cards"
+        yield Remark(
+            "fault", "", cause, f"Use an image whose PyTorch is built for {build.upper()}."
+        )
+    elif build == "cuda":
+        for member in exam.want.members:
+            yield from _cuda(
+                member.name, builds[build], drivers.get(member.name), contents["compat"]
+            )
+
+
+def _cuda(host: str, cuda: str, driver: str | None, has_compat: bool) -> Iterator[Remark]:
+    oldest = oldest_driver(cuda)
+    if not (driver and oldest):
+        yield Remark("not checked", host, f"whether its driver runs CUDA {cuda}")
+    elif release_of(driver) < oldest:
+        cause = f"the image's CUDA {cuda} needs driver {oldest} or newer, and it has {driver}"
+        fix = "Upgrade the driver, or use an image with an older CUDA."
+        if has_compat:
+            fix += " The image's forward-compatibility libraries serve only some drivers and cards."
+        yield Remark("warning" if has_compat else "fault", host, cause, fix)
+
+
+def _rdma(exam: Exam, contents: Contents) -> Iterator[Remark]:
+    providers = set(contents["providers"])
+    for host, found in exam.facts.hosts.items():
+        devices = [port.device for port in found.system.rdma if port.up is not False]
+        needed = {match[0] for match in map(_PROVIDER.match, devices) if match}
+        if not contents["verbs"]:
+            lack = "libibverbs"
+        elif needed - providers or not providers:
+            lack = " ".join([*sorted(needed - providers), "provider for libibverbs"])
+        else:
+            continue
+        if devices:
+            cause = f"has RDMA, but the image has no {lack}, so collectives fall back to TCP"
+            yield Remark("fault", host, cause, "Install libibverbs1 and ibverbs-providers in it.")
