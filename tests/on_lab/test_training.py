@@ -66,6 +66,12 @@ def test_smoke_trains_across_both_hosts(glmctl):
     assert "samples/s" in log.rpartition("lm loss")[2]
 
 
+def test_nettest_all_reduces_across_both_hosts(glmctl):
+    reduced = glmctl.json("nettest", "--seconds", "0.5")["all_reduce"]
+    assert (reduced["state"], reduced["backend"], reduced["ranks"]) == ("passed", "gloo", 2)
+    assert reduced["busbw"] == pytest.approx(reduced["bytes"] / reduced["seconds"] / 1e9)
+
+
 def test_a_sweep_across_hosts_matches_the_loss_without_model_parallelism(glmctl):
     result = glmctl("launch", "smoke", "--sweep", "model_parallel=2,3")
     assert "using world size: 2 and model-parallel size: 2" in result.stderr

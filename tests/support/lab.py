@@ -91,9 +91,9 @@ class Lab:
 
 
 @contextmanager
-def running_ground() -> Iterator[tuple[Home, Ground]]:
+def running_ground(purpose: str = "") -> Iterator[tuple[Home, Ground]]:
     """The engine, images and network. The engine is stopped only if it was started for this."""
-    home = replace(Home.from_environment(), name=lab_name())
+    home = replace(Home.from_environment(), name=lab_name(purpose))
     private = PrivateEngine(home.root)
     was_running = private.pid is not None
     try:
@@ -130,6 +130,13 @@ def running_lab(home: Home, ground: Ground, count: int) -> Iterator[Lab]:
         admit(client, home, hosts)
         members = [Host(h.name, h.address, client.containers.get(h.container)) for h in hosts]
         yield Lab(members, home, ground.engine_url, ground.base)
+
+
+@contextmanager
+def another_lab(purpose: str, count: int) -> Iterator[Lab]:
+    """On a network of its own, beside the shared hosts."""
+    with running_ground(purpose) as ground, running_lab(*ground, count) as lab:
+        yield lab
 
 
 def start_training_image(lab: Lab) -> Future:

@@ -1,0 +1,77 @@
+import textwrap
+from collections import defaultdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from provision.cli.options import Context, Json, with_context
+from provision.cli.output import show_json, show_table
+
+if TYPE_CHECKING:
+    from provision.workflows.nettest import NetTest
+
+
+@with_context
+def nettest(
+    context: Context,
+    all_pairs: Annotated[
+        bool, typer.Option("--all-pairs", help="Measure every pair, and show the matrix.")
+    ] = False,
+    tcp_only: Annotated[bool, typer.Option("--tcp-only", help="Skip the all-reduce.")] = False,
+    seconds: Annotated[float, typer.Option(help="For each direction of a pair.")] = 1,
+    timeout: Annotated[float, typer.Option(help="Seconds that the all-reduce may take.")] = 180,
+    as_json: Json = False,
+) -> None:
+    """Measure the network, and name the slow host or link. Exits 1 on a finding."""
+    from provision.workflows.nettest import nettest
+
+    result = nettest(
+        context.inventory,
+        all_pairs=all_pairs,
+        tcp_only=tcp_only,
+        seconds=seconds,
+        timeout=timeout,
+        trust=context.trust,
+    )
+    if as_json:
+        show_json(result)
+    else:
+        _show_figures(result, all_pairs)
+        _show_findings(result)
+    if result.findings:
+        raise typer.Exit(1)
+
+
+def _show_figures(result: "NetTest", all_pairs: bool) -> None:
+    from provision.health.nettest import wording
+
+    if pairs := result.pairs:
+        show_table(*wording.matrix(result.hosts, pairs) if all_pairs else wording.pair_table(pairs))
+        print()
+    else:
+        print("TCP: not measured: it takes two idle hosts")
+    if result.overlay_cost:
+        print(wording.overlay_line(result.overlay_cost))
+    print(wording.all_reduce_line(result.all_reduce, result.simulated))
+    for host, peak in result.nccl_tests.items():
+        print(f"nccl-tests within {host}: {f'{peak:.3g} GB/s' if peak else 'no bus bandwidth'}")
+
+
+def _show_findings(result: "NetTest") -> None:
+    from provision.spec import fold_hosts
+
+    if held := result.left_out:
+        print(f"left out: {fold_hosts(held)}, held by {', '.join(sorted(set(held.values())))}")
+    alike = defaultdict(list)
+    for finding in result.findings:
+        alike[finding.summary, finding.evidence, finding.fix] += filter(None, [finding.host])
+    for (summary, evidence, fix), hosts in alike.items():
+        print(f"\n{fold_hosts(hosts)}: {summary}" if hosts else f"\n{summary}")
+        if evidence:
+            shown = "".join(c if c.isprintable() or c == "\n" else " " for c in evidence)
+            print(textwrap.indent(shown, "  | "))
+        print(f"  {fix}")
+    if not result.findings and len(result.hosts) == 2:
+        print("Two hosts have no other pair to compare with, so a slow one cannot be told.")
+    elif not result.findings and result.pairs:
+        print(f"No host or link stands out among {fold_hosts(result.hosts)}.")

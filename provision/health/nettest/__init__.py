@@ -1,0 +1,1 @@
+"""How fast the cluster's network is, and which host or link is not."""

@@ -1,0 +1,120 @@
+"""Real all-reduces: torch.distributed across all hosts and slots, and nccl-tests within each."""
+
+import inspect
+import json
+import re
+import shlex
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Literal
+
+from provision.formats.collective import read_collective
+from provision.health.finding import Finding
+from provision.health.nettest import rank
+from provision.health.nettest.together import Ending, Seat, run_together
+from provision.spec import fold_hosts
+
+LAST_LINES = 12
+_FIND_TORCH = """import importlib.util, socket, sys
+assert importlib.util.find_spec("torch")
+probe = socket.socket()
+probe.bind((sys.argv[1], 0))
+print("\\nglmctl-torch", probe.getsockname()[1], sys.executable)"""
+_ABSENT = "glmctl-absent"
+_NCCL_TESTS = f"""
+for folder in /opt/nccl-tests /nccl-tests /workspace/nccl-tests /opt/rccl-tests; do
+    PATH=$PATH:$folder/build
+done
+command -v all_reduce_perf >/dev/null || {{ echo {_ABSENT}; exit; }}
+exec all_reduce_perf -b 8M -e 256M -f 2 -g """
+
+
+@dataclass(frozen=True)
+class AllReduce:
+    state: Literal["passed", "failed", "not checked"]
+    backend: str
+    ranks: int
+    reason: str | None = None  # unless it passed
+    bytes: int | None = None
+    seconds: float | None = None
+    busbw: float | None = None  # GB/s
+
+
+def all_reduce(
+    seats: Mapping[str, Seat], backend: str, timeout: float
+) -> tuple[AllReduce, list[Finding]]:
+    world = sum(seat.slots for seat in seats.values())
+    unchecked = AllReduce("not checked", backend, world)
+    if world < 2:
+        return replace(unchecked, reason="it takes two ranks"), []
+
+    def failed(ending: Ending) -> tuple[AllReduce, list[Finding]]:
+        finding = _failure("the all-reduce", ending, timeout)
+        return replace(unchecked, state="failed", reason=finding.summary), [finding]
+
+    looks = run_together(seats, _find_torch, timeout)
+    for ending in looks:
+        if ending.code != 0:
+            return failed(ending)
+    found = {e.host: re.search(r"^glmctl-torch (\d+) (.+)", e.output, re.M) for e in looks}
+    pythons = {host: match for host, match in found.items() if match}
+    if lacking := [host for host in seats if host not in pythons]:
+        return replace(
+            unchecked, reason=f"the job's Python has no torch on {fold_hosts(lacking)}"
+        ), []
+
+    master = next(iter(seats))
+    starts = accumulate((seat.slots for seat in seats.values()), initial=0)
+    first_ranks, source = dict(zip(seats, starts, strict=False)), inspect.getsource(rank)
+
+    def ranks(seat: Seat) -> str:
+        name = seat.host.name
+        place = (seats[master].address, pythons[master][1], world, first_ranks[name], seat.slots)
+        return "exec " + shlex.join([pythons[name][2], "-c", source, backend, *map(str, place)])
+
+    endings = run_together(seats, ranks, timeout, fail_together=True)
+    for ending in sorted(endings, key=lambda e: (e.code is None, not e.output)):
+        if ending.code != 0:
+            return failed(ending)
+    [first] = (ending for ending in endings if ending.host == master)
+    if not (said := re.search(f"^{rank.MARK}(.+)", first.output, re.M)):
+        return failed(first)
+    timing = json.loads(said[1])
+    busbw = bus_bandwidth(timing["bytes"], timing["seconds"], world)
+    return replace(unchecked, state="passed", busbw=busbw, **timing), []
+
+
+def bus_bandwidth(size: int, seconds: float, ranks: int) -> float:
+    """In GB/s, as nccl-tests defines it: what each link carries, whatever the number of ranks."""
+    return size / seconds * 2 * (ranks - 1) / ranks / 1e9
+
+
+def nccl_tests(
+    seats: Mapping[str, Seat], timeout: float
+) -> tuple[dict[str, float | None], list[Finding]]:
+    """The peak bus bandwidth of each host that has it. Across hosts it would need MPI."""
+    endings = run_together(seats, lambda seat: f"{_NCCL_TESTS}{seat.slots}", timeout)
+    ran = sorted((e for e in endings if _ABSENT not in e.output), key=lambda e: e.host)
+    peaks = {e.host: _peak(e.output) if e.code == 0 else None for e in ran}
+    return peaks, [_failure("nccl-tests", e, timeout) for e in ran if e.code != 0]
+
+
+def _peak(output: str) -> float | None:
+    table = read_collective(output)
+    return table.peak_busbw if table else None
+
+
+def _find_torch(seat: Seat) -> str:
+    """Prints a free port and the Python that has torch, if one does."""
+    look = shlex.join(["-c", _FIND_TORCH, seat.address])
+    return f"python {look} || python3 {look} || true"
+
+
+def _failure(what: str, ending: Ending, timeout: float) -> Finding:
+    lines = "\n".join(ending.output.strip().splitlines()[-LAST_LINES:])
+    fix = "Run `glmctl doctor`. With `NCCL_DEBUG: INFO` in `env`, NCCL says more."
+    if ending.code is None:
+        summary = f"{what} did not end in {timeout:g} s"
+        return Finding("collective_timeout", None, lines, f"{fix} Or raise --timeout.", summary)
+    return Finding("all_reduce_failed", ending.host, lines, fix, f"{what} failed")

@@ -1,0 +1,77 @@
+"""TCP measurements, through one node program a host that lives as long as its channel."""
+
+import io
+import json
+import secrets
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+from provision.cluster.node_program import node_failure
+from provision.errors import GlmctlError
+from provision.health.nettest.judging import Measurement, Pair
+from provision.remote import Host, Outcome, fan_out
+
+PATIENCE_SECONDS = 30
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a probe is to listen, and the script that starts it."""
+
+    host: Host
+    container: str
+    address: str
+    script: str
+
+
+class Probe:
+    def __init__(self, site: Site, token: str, seconds: float, stack: ExitStack) -> None:
+        self._site, self._seconds = site, seconds
+        self._process = site.host.start(site.script, timeout=PATIENCE_SECONDS + seconds)
+        stack.callback(self._process.close)
+        self._answers = io.BufferedReader(self._process)
+        self._port = self._ask(token=token)["port"]
+
+    def measure(self, what: str, peer: "Probe") -> dict[str, Any]:
+        address, port = peer._site.address, peer._port
+        return self._ask(measure=what, address=address, port=port, seconds=self._seconds)
+
+    def _ask(self, **request: object) -> dict[str, Any]:
+        if not self._process.channel.closed:
+            self._process.sendall(json.dumps(request).encode() + b"\n")
+        if self._process.closed:
+            return {"error": f"the test has ended on {self._site.host.name}"}
+        if not (line := self._answers.readline()):
+            raise GlmctlError(node_failure(self._site.container, self._process.finish()))
+        return dict(json.loads(line))
+
+
+def start_probes(sites: Mapping[str, Site], seconds: float, stack: ExitStack) -> Outcome[Probe]:
+    token = secrets.token_hex(16)
+    return fan_out(sites, lambda site: Probe(site, token, seconds, stack))
+
+
+def measure_round(
+    probes: Mapping[str, Probe], number: int, pairs: Sequence[Pair]
+) -> list[Measurement]:
+    """All pairs take each step together, so that latency is measured on a quiet network."""
+    errors: dict[str, str] = {}  # like the values, by a pair's first host
+
+    def step(what: str, scale: float, backwards: bool = False) -> dict[str, float]:
+        ends = {a: (a, b) if backwards else (b, a) for a, b in pairs if a not in errors}
+        outcome = fan_out(
+            ends, lambda end: probes[end[0]].measure(what, probes[end[1]]), width=len(pairs)
+        )
+        errors.update((a, problems[0].cause) for a, problems in outcome.failures.items())
+        errors.update((a, said["error"]) for a, said in outcome.values.items() if "error" in said)
+        answered = ((a, said) for a, said in outcome.values.items() if a not in errors)
+        return {a: float(f"{said['value'] * scale:.4g}") for a, said in answered}
+
+    trips = step("latency", 1e6)
+    there, back = step("bandwidth", 8e-9), step("bandwidth", 8e-9, backwards=True)
+    return [
+        Measurement(number, a, b, there.get(a), back.get(a), trips.get(a), errors.get(a))
+        for a, b in pairs
+    ]

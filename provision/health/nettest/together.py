@@ -1,0 +1,68 @@
+"""A script in many containers at once, as a job would find them, with a limit on its time."""
+
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+from provision.cluster.accounts import Account
+from provision.cluster.node_program import node_command
+from provision.remote import Host, Process, fan_out
+
+
+@dataclass(frozen=True)
+class Seat:
+    host: Host
+    container: str
+    address: str
+    slots: int
+    account: Account
+
+
+@dataclass(frozen=True)
+class Ending:
+    host: str
+    code: int | None  # None where it was cut short: by the time limit, or after a peer's failure
+    output: str
+
+
+def run_together(
+    seats: Mapping[str, Seat],
+    script: Callable[[Seat], str],
+    seconds: float,
+    fail_together: bool = False,
+) -> Sequence[Ending]:
+    """In the order in which they ended, so the first failure is the cause and not the fallout."""
+    endings: list[Ending] = []
+    running: list[Process] = []
+    is_cut = threading.Event()
+
+    def cut() -> None:
+        is_cut.set()
+        for process in running:
+            with suppress(OSError, EOFError):
+                process.feed(())  # the end of its input ends a command in a container
+
+    def run(seat: Seat) -> None:
+        words = ("execute", "sh", "-c", "exec 2>&1\n" + script(seat))
+        command = node_command(seat.container, *words, account=seat.account)
+        try:
+            with seat.host.start(command, timeout=seconds + 30) as process:
+                running.append(process)
+                if is_cut.is_set():
+                    process.feed(())
+                result = process.finish()
+            code, output = result.code, result.stdout.decode(errors="replace") + result.stderr
+        except OSError as error:
+            code, output = 255, str(error)
+        endings.append(Ending(seat.host.name, None if code and is_cut.is_set() else code, output))
+        if code and fail_together and not is_cut.is_set():
+            cut()
+
+    timer = threading.Timer(seconds, cut)
+    timer.start()
+    try:
+        fan_out(seats, run, width=len(seats)).or_raise()
+    finally:
+        timer.cancel()
+    return endings
