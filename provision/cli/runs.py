@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from provision.cli.explain import finding_texts
 from provision.cli.options import Context, DryRun, Json, with_context
 from provision.cli.output import show_json, show_next, show_problems, show_table, tell
 from provision.errors import Problem
@@ -92,11 +93,17 @@ def stop(
 
 
 def show_end(context: Context, run: "Run", exit_status: bool) -> None:
+    from provision.health.finding import Finding
+
+    findings = [Finding(**finding) for finding in run.findings or ()]
+    # The record blames the first exit that was seen, which may be fallout.
+    is_blamed = not findings or findings[0].host in (None, run.failed_host)
+    host = run.failed_host if is_blamed else None
     if run.state == "failed" and exit_status:
         fix = f"Its output is above, and in `{context.command(f'logs {run.id}')}`."
-        show_problems([Problem(f"{run.id} failed: {run.reason}", fix, run.failed_host or "")])
+        show_problems([Problem(f"{run.id} failed: {run.reason}", fix, host or "")])
     elif run.state == "failed":
-        tell(f"{run.id} failed: {f'{run.failed_host}: ' if run.failed_host else ''}{run.reason}")
+        tell(f"{run.id} failed: {f'{host}: ' if host else ''}{run.reason}")
     elif run.state == "stopped":
         tell(f"{run.id} was stopped by {run.stopped_by}.")
     elif run.state == "succeeded":
@@ -107,6 +114,8 @@ def show_end(context: Context, run: "Run", exit_status: bool) -> None:
         show_next(context.command(f"cp {shlex.quote(source + run.results[-1])} ."))
     elif run.state == "succeeded":
         show_next(context.command("runs"))
+    for text in finding_texts(findings):
+        tell(f"\n{text}")
     if exit_status and run.state in ("failed", "stopped"):
         raise typer.Exit(1)
 

@@ -32,6 +32,7 @@ class Run:
     priority: int | None = None
     code: dict[str, Any] | None = None  # snapshot, files, commit, dirty
     warning: str | None = None
+    findings: list[dict[str, Any]] | None = None  # as `explain` has them, once its log was read
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:

@@ -1,6 +1,5 @@
 """`report` and `compare`. A file needs no inventory, so SSH is imported only for a run."""
 
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,14 +14,13 @@ from provision.report.redaction import redacted
 from provision.report.saved import is_saved, read_saved
 from provision.report.sheet import sheet_of
 from provision.report.sources import from_log, from_run
+from provision.workflows.source import names_a_run
 
 if TYPE_CHECKING:
     from provision.remote import Trust
     from provision.runs.desk import Desk
     from provision.runs.run import Run
     from provision.spec import Inventory
-
-_RUN_ID = re.compile(r"(run-)?[0-9]+")
 
 
 def report(
@@ -35,7 +33,7 @@ def report(
 ) -> Report:
     """Of a log, a saved report or a run; without a source, of the caller's own newest run."""
     given.check()
-    if source is None or (_RUN_ID.fullmatch(source) and not Path(source).is_file()):
+    if source is None or names_a_run(source):
         found = _fetch(inventory(), source, trust)
     else:
         found = report_of_file(Path(source))
@@ -80,7 +78,10 @@ def report_of_run(desk: "Desk", run: "Run") -> Report:
 def write_page(subject: Report | Comparison, path: Path) -> None:
     from provision.report.page import page
 
-    text = page(sheet_of(subject))
+    write_html(page(sheet_of(subject)), path)
+
+
+def write_html(text: str, path: Path) -> None:
     try:
         if path.is_file() and path.stat().st_size and path.suffix.lower() not in (".html", ".htm"):
             cause = "exists and is no page, so it is not overwritten"

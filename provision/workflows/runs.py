@@ -2,9 +2,12 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import asdict, replace
 
 from provision.errors import BadInput, GlmctlError, Problem
+from provision.health.causes import Scan
+from provision.health.causes.failures import findings_of_run
 from provision.remote import Fleet, Trust
 from provision.runs.desk import Desk, open_desk
 from provision.runs.run import Run, run_id
@@ -37,7 +40,7 @@ def logs(
 ) -> Run:
     with connected_desk(inventory, trust) as desk:
         found = desk.pick(run)
-        return follow_run(desk, found, output) if follow else desk.follow(found, output, False)
+        return follow_run(desk, found, output, to_the_end=follow)
 
 
 def stop(
@@ -81,12 +84,24 @@ def stop(
     return found
 
 
-def follow_run(desk: Desk, run: Run, output: Output) -> Run:
+def follow_run(desk: Desk, run: Run, output: Output, to_the_end: bool = True) -> Run:
+    """Passes the run's output on, and returns the run with what that output explains."""
+    scan = Scan()
+
+    def scanned(data: bytes) -> None:
+        output(data)
+        scan.feed(data)
+
     try:
-        return desk.follow(run, output)
+        run = desk.follow(run, scanned, to_the_end)
     except KeyboardInterrupt:
         log.info(
             "\n%s goes on. Follow it with `glmctl logs %s`, or end it with `glmctl stop %s`.",
             *[run.id] * 3,
         )
         raise
+    members = list(desk.members.values())
+    if run.state == "failed":
+        with suppress(GlmctlError):  # its record may be what is damaged
+            members = desk.request(run)["members"]
+    return replace(run, findings=[asdict(found) for found in findings_of_run(run, scan, members)])

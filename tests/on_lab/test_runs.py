@@ -4,6 +4,8 @@ import base64
 import json
 import os
 import pty
+import re
+import shlex
 import signal
 
 import pytest
@@ -221,3 +223,27 @@ def test_shell_works_from_a_pipe_and_on_a_terminal(glmctl):
         screen += os.read(ours, 4096)
     os.write(ours, b"test -t 0 && exit 4\n")
     assert process.wait(60) == 4
+
+
+def test_a_taken_master_port_is_pinned_on_its_host(glmctl):
+    second = glmctl.hosts[1]
+    bind = "import socket; s = socket.socket(); s.bind(('', 29500)); s.listen()"
+    hold = f"{bind}; open('/tmp/held', 'w'); s.accept()"
+    inside = f"docker exec -d {glmctl.container(second)}"
+    second.run(f"{inside} python3 -c {shlex.quote(hold)}")
+    eventually(lambda: glmctl.inside(second, "ls /tmp/held", check=False) == "/tmp/held")
+    # The first host exits first, so the record blames it.
+    job = f'test $NODE_RANK = 0 && exit 1; python3 -c "{bind}"; sleep 600'
+    try:
+        told = glmctl("launch", "--run-on", "all", "--", "sh", "-c", job, code=1).stderr
+    finally:
+        release = "import socket; socket.create_connection(('127.0.0.1', 29500))"
+        glmctl.inside(second, f'python3 -c "{release}"')
+    ending = told.split("\n\n")[-1]
+    assert ending.startswith(f"{second.address}: ")
+    assert "(master_port_in_use)" in ending and "$MASTER_PORT" in ending
+
+    run = re.search(r"run-\d+", told)[0]
+    [finding] = glmctl.json("explain", run, code=1)["findings"]
+    assert (finding["cause"], finding["host"]) == ("master_port_in_use", second.address)
+    assert "Address already in use" in finding["evidence"]

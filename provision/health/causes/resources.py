@@ -1,0 +1,143 @@
+"""Memory, disks and devices."""
+
+from provision.health.causes.cause import Cause
+
+RESOURCES = (
+    Cause(
+        "shm_too_small",
+        "the container's shared memory is full",
+        "Raise `container.shm` (Docker's --shm-size), as in `shm: 100gb`, and run "
+        "`glmctl swarm up`.",
+        signs=(
+            r"posix_fallocate failed",
+            r"Error while creating shared memory segment",
+            r"failed to extend /dev/shm/",
+            r"insufficient shared memory",
+            r"out of shared memory",
+            r"unable to write to file </torch_",
+            r"unable to allocate shared memory",
+            r"No space left on device.{0,20}/dev/shm",
+            r"/dev/shm\S{0,200} .{0,80}No space left on device",
+        ),
+        hints=(r"killed by signal: Bus error", r"Signal 7 \(SIGBUS\)", r"\(exitcode: -7\)"),
+        repeats=True,
+    ),
+    Cause(
+        "memlock",
+        "RDMA cannot pin memory, since the limit on locked memory is too low",
+        "Set `container.memlock: unlimited` (Docker's --ulimit memlock=-1), and run "
+        "`glmctl swarm up`. `glmctl doctor` shows the limit that a job gets.",
+        signs=(
+            r"ibv_reg_mr\w* failed(?! with error (?:Bad address|Invalid argument))",
+            r"ibv_create_(?:cq|qp)\w* failed(?! with error Invalid argument)",
+            r"ibv_reg_mr\(.{0,200}Cannot allocate memory",
+        ),
+        hints=(r"RLIMIT_MEMLOCK is \d+ bytes",),
+        repeats=True,
+        survivable=True,
+    ),
+    Cause(
+        "device_oom",
+        "a device ran out of memory",
+        "Lower the micro-batch or the sequence length, or raise the ZeRO stage or model "
+        "parallelism. `glmctl doctor` shows whether another process holds the device.",
+        signs=(
+            *(rf"{kind} out of memory" for kind in ("CUDA", "MLU", "NPU", "HIP")),
+            *(rf"{kind} error: out of memory" for kind in ("CUDA", "HIP")),
+            r"OutOfMemoryError: (?!Java)",
+            r"Cuda failure (?:\d+ )?'out of memory'",
+            r"cuda runtime error \(2\)",
+            r"CUBLAS_STATUS_ALLOC_FAILED",
+            r"CN_MEMORY_ERROR_OUT_OF_MEMORY",
+        ),
+        repeats=True,
+    ),
+    Cause(
+        "host_oom",
+        "a rank was killed or refused memory, most likely because the host's RAM ran out",
+        "Use fewer data loader workers, or offload less to the CPU (`pin_memory: false`). "
+        "`glmctl exec --on-host -- dmesg` shows whether the kernel killed it.",
+        signs=(
+            r"ut of memory: Kill(?:ed)? process",
+            r"invoked oom-killer",
+            r"oom-kill:constraint",
+            r"Detected \d+ oom[-_]kill event",
+            r"OOMKilled(?!\W+false)",
+            r"DefaultCPUAllocator: (?:can't allocate|not enough) memory",
+            r"\[Errno 12\] Cannot allocate memory",
+            r"std::bad_alloc",
+        ),
+        hints=(
+            r"exits with return code = -9\b",
+            r"\(exitcode: -9\)",
+            r"died with <Signals\.SIGKILL",
+            r"killed by signal: Killed",
+            r"exited on signal 9\b",
+            r"exited with (?:exit )?code 137\b",
+            r"Killed(?:(?<![^\n]Killed)|(?<=: Killed)|(?<=\d Killed))(?: *$|  )",  # by a shell
+            r"MemoryError(?<!OutOfMemoryError)(?::|$)",
+        ),
+    ),
+    Cause(
+        "disk_full",
+        "a disk or a quota is full",
+        "Make room there, or put `storage` on a larger disk. `glmctl doctor` shows the free "
+        "space, and `docker system df` what Docker holds.",
+        signs=(r"o space left on device", r"isk quota exceeded"),
+        hints=(r"PytorchStreamWriter failed writing file", r"unexpected pos \d+ vs \d+"),
+        repeats=True,
+    ),
+    Cause(
+        "driver_mismatch",
+        "the device driver does not match the libraries that use it",
+        "After a driver update, reboot the host or reload its kernel modules. If the image's "
+        "CUDA is too new, update the driver. `glmctl doctor` compares the versions.",
+        signs=(
+            r"river/library version mismatch",
+            r"NVRM: API mismatch",
+            r"driver version is insufficient",
+            r"driver on your system is too old",
+            r"unsupported display driver / cuda driver combination",
+            r"forward compatibility was attempted on non supported HW",
+            r"unsatisfied condition: cuda>=",
+        ),
+        repeats=True,
+    ),
+    Cause(
+        "container_lost_device",
+        "the container has lost access to its devices, as after `systemctl daemon-reload`",
+        "Recreate the container with `glmctl swarm down` and `glmctl swarm up`. If the vendor's "
+        "tool fails on the host too, the fault is the device's.",
+        signs=(r"Failed to initialize NVML: Unknown Error",),
+    ),
+    Cause(
+        "device_lost",
+        "a device has failed or dropped off the bus",
+        "Reboot the host, and check the card's power, cooling and seating. Leave the host out "
+        "of `nodes` until `glmctl doctor` passes there.",
+        signs=(
+            r"fallen off the bus",
+            r"Unable to determine the device handle for",
+            r"GPU is lost",
+            r"NVRM: Xid \([^)\n]{0,40}\): (?:48|62|64|74|79|95|119|120|140)\b",
+            r"uncorrectable (?:ECC|NVLink) error",
+            r"RmInitAdapter failed",
+            r"amdgpu.{0,60}(?:GPU reset begin|device lost from bus)",
+        ),
+    ),
+    Cause(
+        "no_device",
+        "the job sees fewer devices than it asks for",
+        "Check `accelerator` and `slots`, and the script's own count of devices. "
+        "`glmctl doctor` shows what each container has.",
+        signs=(
+            r"invalid device ordinal",
+            r"Duplicate GPU detected",
+            *(rf"No {kind} GPUs are available" for kind in ("CUDA", "HIP")),
+            r"no CUDA-capable device is detected",
+            r"Found no NVIDIA driver",
+            r"couldn't communicate with the NVIDIA driver",
+            r"nvml error: driver not loaded",
+        ),
+    ),
+)

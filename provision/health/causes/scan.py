@@ -1,0 +1,132 @@
+"""Reads a log as a stream, and weighs what it saw."""
+
+import re
+from collections import deque
+from dataclasses import dataclass, field
+
+from provision.formats.logs.text import LONGEST_RECORD, Blocks, line_before
+from provision.health.causes.cause import Cause, Weight
+from provision.health.causes.sieve import Hit, sift
+from provision.health.causes.speakers import Roll, Speaker, speaker_of
+from provision.health.finding import Finding
+
+EVIDENCE_LINES = 3
+EVIDENCE_WIDTH = 400
+MOST_SPEAKERS = 1024  # of one cause
+STEPS_TO_SURVIVE = 3  # the other ranks may print a step or two after one has died
+
+_STEP = re.compile(rb"iteration +\d+ */|step(?<!\wstep)[ =:]+\d+\b|\{'loss': ")
+_CONTROL = re.compile(
+    r"\x1b\][^\x07\x1b]*|\x1b[()].|[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+)
+_BYTE_ORDER_MARKS = b"\xef\xbb\xbf\xff\xfe"
+
+
+@dataclass
+class _Sighting:
+    cause: Cause
+    weight: Weight
+    speaker: Speaker
+    position: int
+    lines: list[str] = field(default_factory=list)
+
+
+class Scan:
+    """Feed it a log in pieces of any size, then call `finish` once."""
+
+    def __init__(self) -> None:
+        self._blocks = Blocks()
+        self._position = 0
+        self._seen: dict[tuple[str, Weight], dict[Speaker, _Sighting]] = {}
+        self._steps: deque[tuple[int, str | None]] = deque(maxlen=STEPS_TO_SURVIVE)  # where, whose
+        self._outlived_by_others: dict[Speaker, _Sighting] = {}
+        self._tail = b""
+
+    def feed(self, data: bytes) -> None:
+        for block in self._blocks.feed(data):
+            self._read(block)
+
+    def finish(self, roll: Roll | None = None) -> list[Finding]:
+        """One finding for each cause and host, the root cause first."""
+        roll = roll or Roll()
+        self._read(self._blocks.rest())
+        groups = [list(group.values()) for group in self._seen.values() if group]
+        if roll.fallback and all(group[0].weight > Weight.SUSPECT for group in groups):
+            # Other hosts' steps do not clear the host that is known to have failed.
+            last_words = reversed(self._outlived_by_others.values())
+            groups += [[s] for s in last_words if roll.host_of(s.speaker) == roll.fallback][:1]
+        groups.sort(key=lambda group: (group[0].weight, group[0].position))
+        told = groups[:1] + [g for g in groups[1:] if g[0].weight in (Weight.CAUSE, Weight.SYMPTOM)]
+        return [finding for group in told for finding in _findings(group, roll)]
+
+    @property
+    def last_lines(self) -> list[str]:
+        lines = filter(None, map(_plain, self._tail.splitlines()))
+        return [_clipped(line, 0) for line in lines][-EVIDENCE_LINES - 1 :]
+
+    def _read(self, block: bytes) -> None:
+        if not self._position:
+            block = block.lstrip(_BYTE_ORDER_MARKS)
+        hits = list(sift(block))
+        if self._doubtful() or any(hit.sign.cause.survivable for hit in hits):
+            for step in deque(_STEP.finditer(block), maxlen=STEPS_TO_SURVIVE):
+                trainer = speaker_of(_plain(line_before(block, step.end())), None).prefix
+                self._steps.append((self._position + step.start(), trainer))
+        survived = self._steps[0][0] if len(self._steps) == STEPS_TO_SURVIVE else 0
+        for is_early in (True, False):  # a later error must not hide behind one that was outlived
+            for hit in hits:
+                if (self._position + hit.position < survived) == is_early:
+                    self._note(hit)
+            self._forget_doubts(before=survived)
+        self._position += len(block)
+        self._tail = (self._tail + block[-LONGEST_RECORD:])[-LONGEST_RECORD:]
+
+    def _doubtful(self) -> list[_Sighting]:
+        sightings = (seen for group in self._seen.values() for seen in group.values())
+        return [seen for seen in sightings if seen.cause.survivable and seen.weight != Weight.CAUSE]
+
+    def _forget_doubts(self, before: int) -> None:
+        for seen in self._doubtful():
+            if seen.position < before:
+                del self._seen[seen.cause.name, seen.weight][seen.speaker]
+                others = self._outlived_by_others
+                is_trainer = any(seen.speaker.prefix == trainer for _, trainer in self._steps)
+                if seen.weight == Weight.SUSPECT and not is_trainer and len(others) < MOST_SPEAKERS:
+                    others[seen.speaker] = seen
+
+    def _note(self, hit: Hit) -> None:
+        cause, weight, match = hit.sign.cause, hit.sign.weight, hit.match
+        line = _plain(match.string)
+        speaker = speaker_of(line, _plain(match[1]) if match.lastindex else None)
+        group = self._seen.setdefault((cause.name, weight), {})
+        if speaker not in group and len(group) < MOST_SPEAKERS:
+            group[speaker] = _Sighting(cause, weight, speaker, self._position + hit.position)
+        if (seen := group.get(speaker)) and len(seen.lines) < EVIDENCE_LINES:
+            seen.lines.append(_clipped(line, len(_plain(match.string[: match.start()]))))
+
+
+def _findings(group: list[_Sighting], roll: Roll) -> list[Finding]:
+    cause = group[0].cause
+    lines: dict[str | None, list[str]] = {}
+    for seen in group:
+        lines.setdefault(roll.host_of(seen.speaker), []).extend(seen.lines)
+    if len(lines) > 1:  # an unsigned line most likely repeats a signed one
+        lines.pop(None, None)
+    return [
+        Finding(cause.name, host or roll.fallback, _evidence(said), cause.fix, cause.summary)
+        for host, said in lines.items()
+    ]
+
+
+def _evidence(lines: list[str]) -> str:
+    return "\n".join(list(dict.fromkeys(lines))[:EVIDENCE_LINES])
+
+
+def _plain(line: bytes) -> str:
+    return _CONTROL.sub("", line.decode(errors="replace")).strip()
+
+
+def _clipped(line: str, match_at: int) -> str:
+    if len(line) > EVIDENCE_WIDTH and match_at > EVIDENCE_WIDTH * 3 // 4:
+        line = f"{line[:80]} ... {line[match_at - 60 :]}"
+    return line if len(line) <= EVIDENCE_WIDTH else line[:EVIDENCE_WIDTH] + " ..."

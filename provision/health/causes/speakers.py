@@ -1,0 +1,73 @@
+"""Which host a line of a log comes from."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+_NAME = r"([A-Za-z0-9][\w.-]{0,99})"
+_TIME = r"(?:\d{4}-\d\d-\d\dT\S+ +|\[\d{4}-[^\]]{1,30}\] +)?"
+_PREFIX = re.compile(rf" *{_TIME}(?:pdsh@\S+ )?{_NAME}: (.*)")  # pdsh, and glmctl itself
+_OTHER_PLACES = [
+    re.compile(pattern)
+    for pattern in (
+        rf"^ *(?:\w{{3}} +\d+ [\d:.]{{8,}}|\d{{4}}-\d\d-\d\dT\S+) {_NAME} [\w.@/-]+(?:\[\d+\])?: ",
+        r"(?:^|(?<=[ \]:]))([A-Za-z0-9-][\w.-]{0,99}):\d+:\d+ \[\d+\] ",  # NCCL
+        rf"^fatal: \[{_NAME}\]",  # Ansible
+        rf"\w@{_NAME}: Permission denied",
+    )
+]
+_RANK = re.compile(r"\[[Rr]ank ?(\d{1,7})\]|^ *\[\d+,(\d{1,7})\]<std")
+
+# Programs sign their lines just as pdsh signs a host's.
+_PROGRAM = re.compile(
+    r"\d+|.*(?:Error|Exception|Warning|\.(?:py|sh|cc|cpp))|(?:python|pip|mlx|c10|rank)[\d._d]*"
+    r"|(?i:bash|sh|ssh|docker|error|fatal|info|stderr|stdout|kernel|nvrm|srun|torchrun|deepspeed)"
+)
+_HOST_LIKE = re.compile(r"\d|master|worker|node|host|server")
+_WHOLE_LINE = re.compile(
+    r"\[|[\w.]+Error\b|Traceback|Host key|Permission denied,|ssh: |\S+@|bash: "
+)
+
+
+@dataclass(frozen=True)
+class Speaker:
+    names: tuple[str, ...] = ()  # the surest first
+    rank: int | None = None
+    prefix: str | None = None  # a host only if the run has one of this name
+
+
+def speaker_of(line: str, accused: str | None) -> Speaker:
+    names, prefix = [accused], None
+    if signed := _PREFIX.match(line):
+        prefix, rest = signed.groups()
+        if not _PROGRAM.fullmatch(prefix) and (
+            _HOST_LIKE.search(prefix) or _WHOLE_LINE.match(rest)
+        ):
+            names.append(prefix)
+    names += (found[1] for place in _OTHER_PLACES if (found := place.search(line)))
+    rank = _RANK.search(line)
+    return Speaker(tuple(filter(None, names)), int(rank[1] or rank[2]) if rank else None, prefix)
+
+
+@dataclass(frozen=True)
+class Roll:
+    """A run's members, in the order of their ranks. A saved log has none."""
+
+    members: Sequence[Mapping[str, Any]] = ()
+    fallback: str | None = None  # for a cause whose lines name no host
+
+    def host_of(self, speaker: Speaker) -> str | None:
+        if not self.members:
+            return next(iter(speaker.names), None)
+        for name in filter(None, (*speaker.names, speaker.prefix)):
+            for member in self.members:
+                if name in (member["host"], member["container"], member["address"]):
+                    return str(member["host"])
+        if speaker.rank is not None:
+            ranks = 0
+            for member in self.members:
+                ranks += member["slots"]
+                if speaker.rank < ranks:
+                    return str(member["host"])
+        return None

@@ -1,0 +1,32 @@
+"""All causes. A line belongs to the first row that matches it."""
+
+from provision.health.causes.connections import CONNECTIONS
+from provision.health.causes.fallout import FALLOUT
+from provision.health.causes.program import PROGRAM
+from provision.health.causes.resources import RESOURCES
+
+CAUSES = (*RESOURCES, *CONNECTIONS, *PROGRAM, *FALLOUT)
+
+# Lines that only talk of a failure.
+NOISE = "|".join(
+    (
+        r"[NRCH]CCL INFO",
+        r"Warning: (?!RLIMIT)|\bWARNING\b|\bW\d{4} \d\d:",
+        r"\[W[ \d](?!.*0\.0\.0\.0:\d+ \(errno: 98)",  # torch tries IPv6, then IPv4
+        r"import \w+ failed",
+        r"(?:^|: ) *(?:(?:raise|assert|if|elif|except|return) |print\(|# )",  # quoted source
+        r" \.{8,} ",  # a dump of settings
+    )
+)
+
+
+def repeating_causes() -> list[dict[str, str]]:
+    """The failures that a restart would only repeat, for `re.search` on a log's text."""
+    return [
+        {
+            "cause": cause.name,
+            "pattern": f"(?m)^(?=.*?(?:{'|'.join(cause.signs + cause.hints)}))(?!.*?(?:{NOISE})).+",
+        }
+        for cause in CAUSES
+        if cause.repeats
+    ]

@@ -1,0 +1,187 @@
+"""The lines here are written for these tests, in the forms that the programs print."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from provision.errors import Problem
+from provision.health.causes import CAUSES, Scan, repeating_causes
+from provision.health.causes.failures import explained, findings_of_run
+from provision.health.causes.sieve import SIGNS
+from provision.runs.run import Run
+
+OOM = "RuntimeError: MLU out of memory. Tried to allocate 2.00 GiB"
+RESET = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.3]:41"
+TIMEOUT = "[rank0]:[E1 x.cpp:6] [Rank 0] Watchdog caught collective operation timeout: WorkNCCL()"
+STEP = " iteration  7/ 90 | lm loss: 2.5E+00 | loss scale: 8.0 | number of nan iterations:   0 |"
+LINES = {
+    "shm_too_small": "NCCL WARN Error: failed to extend /dev/shm/nccl-x to 96 bytes",
+    "memlock": "NCCL WARN Call to ibv_create_cq failed with error Cannot allocate memory",
+    "device_oom": OOM,
+    "host_oom": "go.sh: line 4:   311 Killed                  python train.py",
+    "disk_full": "OSError: [Errno 28] No space left on device: '/shared/step9'",
+    "driver_mismatch": "RuntimeError: The NVIDIA driver on your system is too old (found 11040)",
+    "container_lost_device": "Failed to initialize NVML: Unknown Error",
+    "device_lost": "[ 81.000001] NVRM: Xid (PCI:0000:3b:00): 48, pid=7, DBE",
+    "no_device": "RuntimeError: CUDA error: invalid device ordinal",
+    "container_toolkit_missing": "docker: unknown or invalid runtime name: nvidia",
+    "overlay_attach_timeout": "Could not attach to network glm: context deadline exceeded",
+    "swarm_port_blocked": "rpc error: dial tcp 10.0.0.1:2377: i/o timeout",
+    "ssh_host_key": "Host key verification failed.",
+    "ssh_auth": "Permission denied (publickey).",
+    "ssh_unreachable": "kex_exchange_identification: read: Connection reset by peer",
+    "pdsh_missing": "FileNotFoundError: [Errno 2] No such file or directory: 'pdsh'",
+    "master_port_in_use": "RuntimeError: Address already in use",
+    "wrong_socket_ifname": "RuntimeError: ifa != nullptr. Unable to find address for: ib7",
+    "ib_retry_exceeded": "NCCL WARN NET/IB: Got completion from peer 10.0.0.2<4> with status=12",
+    "host_lost": "its container cannot be reached (timed out)",
+    "path_not_forwarded": "bash: line 1: deepspeed: command not found",
+    "missing_module": "ModuleNotFoundError: No module named 'apex'",
+    "missing_file": "python3: can't open file '/glm/trian.py': [Errno 2] No such file or directory",
+    "bad_argument": "train.py: error: unrecognized arguments: --fp61",
+    "loss_diverged": "{'loss': nan, 'epoch': 0.3}",
+    "collective_timeout": TIMEOUT,
+    "peer_lost": RESET,
+    "unknown": "ZeroDivisionError: division by zero",
+}
+NOISE = [
+    STEP,
+    "[deepspeed] OVERFLOW! Rank 0 Skipping step. Attempted loss scale: 4096, reducing to 2048",
+    "import torch_mlu failed: ModuleNotFoundError: No module named 'torch_mlu'",
+    "a1:7:7 [0] NCCL INFO NET/Plugin : dlerror=libnccl-net.so: No such file or directory",
+    "[W socket.cpp:4] [c10d] failed to bind to [::]:29500 (errno: 98 - Address already in use).",
+    "amp.py:3: UserWarning: falling back. Original ImportError: no amp_C",
+    "  stop_on_loss ................ inf",
+    "{'loss': 1.5, 'grad_norm': nan}",
+    '    raise RuntimeError("CUDA out of memory")',
+    "loss info: 3",
+]
+MEMBERS = [
+    {"host": f"gpu{n}", "container": f"glm-gpu{n}", "address": f"10.0.0.{n}", "slots": 4}
+    for n in (1, 2, 3)
+]
+
+
+def scanned(*lines):
+    scan = Scan()
+    scan.feed("\n".join(lines).encode())
+    return scan
+
+
+def causes(*lines):
+    return [(finding.cause, finding.host) for finding in scanned(*lines).finish()]
+
+
+def of_run(*lines, **record):
+    record = {"state": "failed", "failed_host": "gpu3", "reason": "exited with code 1"} | record
+    run = Run("run-0001", hosts=["gpu3", "gpu2"], **record)
+    return findings_of_run(run, scanned(*lines), MEMBERS)
+
+
+def test_every_cause_has_a_line_here_and_a_row_in_the_manual():
+    manual = (Path(__file__).parents[2] / "docs/explain.md").read_text()
+    assert {cause.name for cause in CAUSES} == set(LINES)
+    assert [name for name in LINES if f"| `{name}` |" not in manual] == []
+
+
+def test_patterns_open_with_words_that_every_match_contains():
+    for sign in SIGNS:
+        bare = re.sub(r"\\.|\[(?:\\.|[^]])*\]", "", sign.pattern)
+        while "(" in bare:
+            bare = re.sub(r"\([^()]*\)", "", bare)
+        assert "|" not in bare and len(sign.cue) >= 3, sign.pattern
+
+
+@pytest.mark.parametrize("cause", LINES)
+def test_a_cause_is_found_and_pinned(cause):
+    assert causes(*NOISE, LINES[cause]) == [(cause, None)]
+    assert causes(f"\x1b[31mgpu07: {LINES[cause]}\x1b[0m\r", STEP) == [(cause, "gpu07")]
+
+
+@pytest.mark.parametrize("line", NOISE)
+def test_noise_is_no_finding(line):
+    assert causes(line) == causes(f"gpu1: {line}") == []
+    assert not any(re.search(row["pattern"], line) for row in repeating_causes())
+
+
+@pytest.mark.parametrize("cause", ["device_oom", "host_oom", "missing_module", "unknown"])
+def test_fallout_yields_to_the_cause_wherever_it_stands(cause):
+    fallout = [f"gpu1: {TIMEOUT}", f"gpu3: {RESET}", "gpu3: x exits with return code = -15"]
+    assert causes(*fallout, f"gpu2: {LINES[cause]}", *fallout) == [(cause, "gpu2")]
+
+
+def test_an_error_that_training_outlives_is_no_cause():
+    caught = LINES["missing_module"]
+    assert causes(caught, STEP) == [("missing_module", None)]
+    assert causes(caught, *[STEP] * 3) == causes(caught, *[STEP] * 20_000) == []
+    assert causes(caught, *[STEP] * 3, TIMEOUT) == [("collective_timeout", None)]
+
+
+def test_a_diverged_loss_is_told_after_what_ended_the_run():
+    assert causes(LINES["loss_diverged"], OOM) == [("device_oom", None), ("loss_diverged", None)]
+
+
+@pytest.mark.parametrize(
+    ("line", "host"),
+    [
+        (f"Mar  3 10:00:01 gpu-a python[12]: {OOM}", "gpu-a"),
+        (f"alpha: {OOM}", "alpha"),
+        ("gpu4:12:34 [0] x.cc:1 NCCL WARN Cuda failure 2 'out of memory'", "gpu4"),
+        ("gpu1: ssh: connect to host gpu9 port 22: No route to host", "gpu9"),
+        (f" 3: {OOM}", None),
+        (f"[rank3]: {OOM}", None),
+    ],
+)
+def test_who_speaks_in_a_file(line, host):
+    assert causes(line)[0][1] == host
+
+
+@pytest.mark.parametrize("prefix", ["glm-gpu2: ", "10.0.0.2: ", "[rank4]: ", "gpu2: [rank0]: "])
+def test_a_runs_containers_addresses_and_ranks_are_its_hosts(prefix):
+    assert [finding.host for finding in of_run(prefix + OOM)] == ["gpu2"]
+
+
+def test_the_record_fills_in_what_the_log_lacks():
+    assert of_run(OOM)[0].host == "gpu3"
+    [lost] = of_run(f"gpu2: {RESET}", reason=LINES["host_lost"])
+    assert (lost.cause, lost.host) == ("host_lost", "gpu3")
+    [unknown] = of_run("reading shards", "giving up")
+    assert unknown.cause == "unknown" and "giving up" in unknown.evidence
+    assert of_run(OOM, state="succeeded") == of_run(RESET, state="stopped") == []
+
+
+def test_only_its_own_steps_clear_the_host_that_failed():
+    error = f"gpu3: {LINES['missing_file']}"
+    assert of_run(error, *[f"gpu2: {STEP}"] * 5)[0].cause == "missing_file"
+    assert of_run(error, *[f"gpu3: {STEP}"] * 5)[0].cause == "unknown"
+
+
+def test_the_causes_that_repeat_travel_as_data():
+    rows = json.loads(json.dumps(repeating_causes()))
+    for cause in CAUSES:
+        text = f"{STEP}\ngpu1: {LINES[cause.name]}\n"
+        found = next((row["cause"] for row in rows if re.search(row["pattern"], text)), None)
+        assert found == (cause.name if cause.repeats else None)
+
+
+def test_a_failed_swarm_up_names_the_cause_of_the_engines_words():
+    said = Problem("Docker says: nvml error: driver/library version mismatch", "It says more.", "a")
+    assert "(driver_mismatch)" in explained(said).fix and "reboot" in explained(said).fix
+    assert explained(Problem(said.cause, "Its own fix.")).fix.endswith("Its own fix.")
+    login = Problem("cannot log in: ssh: connect to host b port 22: timed out", "Open 4789/udp.")
+    assert explained(login) == login
+
+
+@given(st.binary(max_size=200), st.integers(0, 20_000))
+def test_evidence_is_short_plain_and_shows_the_match(junk, padding):
+    scan = Scan()
+    scan.feed(
+        junk + b"\n" + b"x" * padding + f" {OOM} \x1b]0;title\x07\x08".encode() + b"y" * padding
+    )
+    [finding] = scan.finish()
+    assert "MLU out of memory" in finding.evidence and len(finding.evidence) < 500
+    assert finding.evidence.isprintable()

@@ -1,0 +1,65 @@
+import gzip
+import json
+import subprocess
+import sys
+
+import pytest
+
+from provision.errors import BadInput
+from provision.workflows.explain import explain_file
+
+HEALTHY = " iteration  7/ 90 | elapsed time per iteration (ms): 81.0 | lm loss 2.5E+00 |\n"
+FAILED = "gpu1: OSError: [Errno 122] Disk quota exceeded\ngpu2: OSError: Disk quota exceeded\n"
+
+
+def explain_stdin(text, *words, cwd):
+    argv = [sys.executable, "-X", "importtime", "-m", "provision", "explain", "-", *words]
+    return subprocess.run(argv, input=text, capture_output=True, text=True, cwd=cwd)
+
+
+def test_a_failure_exits_1_with_its_hosts_folded_and_needs_no_ssh(tmp_path):
+    result = explain_stdin(HEALTHY + FAILED, cwd=tmp_path)
+    assert result.returncode == 1
+    assert result.stdout.startswith("gpu[1-2]: a disk or a quota is full (disk_full)\n  | gpu1: ")
+    assert "paramiko" not in result.stderr and " docker\n" not in result.stderr
+
+
+def test_a_healthy_log_exits_0(tmp_path):
+    result = explain_stdin(HEALTHY, "--json", cwd=tmp_path)
+    assert (result.returncode, json.loads(result.stdout)) == (0, {"kind": "log", "findings": []})
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        FAILED.encode("utf-16"),
+        FAILED.encode("utf-8-sig"),
+        gzip.compress((HEALTHY * 30_000 + FAILED).encode())[:-8],
+    ],
+    ids=["utf-16", "bom", "long gzip, cut short"],
+)
+def test_a_log_is_read_as_it_was_saved(tmp_path, data):
+    (tmp_path / "log").write_bytes(data)
+    assert [found.host for found in explain_file(str(tmp_path / "log")).findings] == [
+        "gpu1",
+        "gpu2",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("data", "said"),
+    [
+        (None, "cannot be read"),
+        (b" \n", "is empty"),
+        (bytes(range(256)), "is not text"),
+        (b"\x1f\x8bnot gzip at all", "damaged"),
+        (b"gpu1 slots=8\ngpu2 slots=8\n", "neither a log"),
+        (b"Dear all,\nthe cluster is ours on Friday.\n", "neither a log"),
+        (b'import torch\nFULL = "CUDA out of memory"\n', "source code"),
+    ],
+)
+def test_other_files_are_refused_with_what_is_read(tmp_path, data, said):
+    if data:
+        (tmp_path / "file").write_bytes(data)
+    with pytest.raises(BadInput, match=f"(?s){said}.*kernel log.*\n +nvidia-smi"):
+        explain_file(str(tmp_path / "file"))
