@@ -63,7 +63,7 @@ def _matrix(columns: list[str], titles: str, lines: Sequence[str]) -> Topology |
             rows.setdefault(*row)
     if not rows:
         return None
-    legend = dict(match.groups() for match in map(_LEGEND.search, lines) if match)
+    legend = {match[1]: match[2] for match in map(_LEGEND.search, lines) if match}
     names = {column: legend.get(column, column) for column in columns}
     if len(set(names.values())) < len(columns):  # a legend that was cut short
         names = dict(zip(columns, columns, strict=True))

@@ -41,13 +41,16 @@ def panels(groups: list[HostGroup], accelerator: str | None) -> list[Panel]:
             ": ".join(filter(None, (fold_hosts(group.hosts), census(group.topology)))),
             group.topology,
             notes=source_notes(group.topology, accelerator),
-            warnings=[
-                *filter(None, [group.trouble]),
-                *(f"unlike {usual}, {difference}" for difference in group.differences),
-            ],
+            warnings=_warnings(group, usual),
         )
         for group in groups
     ]
+
+
+def _warnings(group: HostGroup, usual: str) -> list[str]:
+    if group.trouble:
+        return [f"{group.trouble}; check the driver there, as `glmctl doctor` does"]
+    return [f"unlike {usual}, {'; '.join(group.differences)}"] if group.differences else []
 
 
 def _unlike(own: Topology, usual: Topology) -> Iterator[str]:

@@ -9,8 +9,10 @@ from provision.cluster.blueprint import chosen_chips
 from provision.cluster.system import Survey
 from provision.errors import BadInput, Problem
 from provision.health.topology_groups import HostGroup, merge, panels
-from provision.jobs import Job, Launch, Site, card_of, check_launch, resolve_job
-from provision.jobs.site import SourceFolder
+from provision.jobs import Job, Launch, card_of, check_launch, is_preset
+from provision.jobs.layout import Devices, lay_out
+from provision.jobs.presets import find_preset
+from provision.jobs.settings import Settings
 from provision.remote import Fleet, Host, Trust, fan_out
 from provision.report.wiring import SIMULATED, Panel
 from provision.runs.tensor_groups import group_size, seats_of, slow_groups
@@ -54,7 +56,8 @@ class ClusterMap:
 
     @property
     def notes(self) -> list[str]:
-        return [*filter(None, (self.simulated and SIMULATED, self.job and self.job.verdict))]
+        verdict = self.job.verdict if self.job else None
+        return [SIMULATED] * self.simulated + ([verdict] if verdict else [])
 
 
 @dataclass(frozen=True)
@@ -115,7 +118,8 @@ def _place(inventory: Inventory, what: Launch, seen: Mapping[str, _Seen]) -> Pla
     if silent := [node.name for node in nodes if node.name not in seen]:
         return Placement(what.job or "", None, not_checked=f"{fold_hosts(silent)} did not answer")
     slots = {node.name: node.slots or len(seen[node.name].chips) or 1 for node in nodes}
-    job = _resolve(inventory, what, slots, next(filter(None, (seen[h].card for h in slots)), None))
+    card = next(filter(None, (seen[host].card for host in slots)), None)
+    job = _lay_out(inventory, what, sum(slots.values()), card)
     size = group_size(job)
     if size is None:
         reason = "its command has no --tensor-model-parallel-size or --model-parallel-size"
@@ -130,11 +134,18 @@ def _place(inventory: Inventory, what: Launch, seen: Mapping[str, _Seen]) -> Pla
     return placement
 
 
-def _resolve(inventory: Inventory, what: Launch, slots: Mapping[str, int], card: str | None) -> Job:
-    """Simulated cards get the layout of real ones, which is what the question is about."""
-    files = SourceFolder(inventory.image.source, inventory.container.workdir)
-    site = Site(slots, files, card_of(inventory, card), shared_folder=inventory.storage_folder)
-    return resolve_job(inventory.model_copy(update={"simulated": False}), what, site)
+def _lay_out(inventory: Inventory, what: Launch, ranks: int, card_name: str | None) -> Job:
+    """Only the layout, which needs no data set and no image. Simulated cards count as real."""
+    name, workdir = what.job or "", inventory.container.workdir
+    if not is_preset(inventory, what):
+        return Job(name, inventory.jobs[name].command, workdir, None)
+    settings = Settings.read(what.settings).over(Settings.read(inventory.presets))
+    card, is_cpu = card_of(inventory, card_name), inventory.accelerator == "cpu"
+    chips = card.chips if card else 1 if is_cpu else None
+    if settings.cards and chips:
+        ranks = min(ranks, settings.cards * chips)
+    workload = lay_out(find_preset(name), settings, Devices(ranks, chips, is_cpu=is_cpu))
+    return Job(name, "", workdir, None, workload=workload)
 
 
 def _devices(host: _Seen) -> list[str]:

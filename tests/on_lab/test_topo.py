@@ -25,7 +25,7 @@ def test_links_a_missing_tool_and_a_job_on_a_slow_path(glmctl, tmp_path):
     assert (first["hosts"], first["topology"]["links"]["GPU0"]["GPU4"]) == ([fitted], "SYS")
     assert (second["hosts"], second["trouble"]) == ([bare], "nvidia-smi was not found")
 
-    glmctl.describe(1, accelerator="nvidia", simulated=True)
+    glmctl.describe(accelerator="nvidia", simulated=True, nodes=[fitted])
     told = glmctl("topo", "smoke", "--set", "model_parallel=8", "--html", "topo.html").stdout
     for text in (told, (tmp_path / "topo.html").read_text()):
         assert "slow path: SYS" in text and "model_parallel=4" in text and "simulated" in text
