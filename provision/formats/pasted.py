@@ -2,14 +2,16 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 from itertools import pairwise
+from typing import NamedTuple
 
 CUT = "…"  # ends a last line that may have lost digits, so that no pattern takes them as whole
 _ENDINGS = ("\n", "|", "%", " W", "MiB", "]")
 # A paste drops the ESC byte, or spells it out, and leaves the rest of the code.
 _CODE = re.compile(
     r"\x1b\[[0-9;?]*[A-Za-z]|\x1b\(B"
-    r"|(?:\^\[|\\e|\\033|\\x1b|\\u001b|#033|[\u241b\ufffd])?\[\d{1,2}(?:;\d{1,3})*m(?!\])"
+    r"|(?:\^\[?|\\e|\\033|\\x1b|\\u001b|#033|[\u241b\ufffd])?\[\d{1,2}(?:;\d{1,3})*m(?!\])"
 )
 _INVISIBLE = re.compile("[\u200b\ufeff]")
 _SPACE = re.compile("[\u00a0\u2002-\u200a\u202f\u3000]|&nbsp;")
@@ -17,52 +19,58 @@ _FENCE = re.compile(r"(?m)^[> \t]*(?:```|~~~)[\w-]*[ \t]*$\n?|```")
 _PREFIX = re.compile(
     r"""(?: \[(?P<fabric>[\w.@-]+)\]\ out:
           | \[[^]]{0,99}\](?:<std(?:out|err)>)?:         # torchrun and mpirun
-          | \ *\d+:(?=\s|$)                             # srun
+          | \ *(?P<task>\d+):(?=\s|$)                   # srun
           | \[?\d{4}-\d\d-\d\d[T\ ]\d\d:[\d:.,]+Z?\]?   # a timestamp
-          | (?P<pdsh>[\w.@-]+)(?:\ out)?:(?=\s|$)
-          | [\w.-]+\ +\|(?=\s|$)                        # Compose
+          | \ *(?P<pdsh>[\w.@-]{1,253})(?:\ out)?:(?=\s|$)
+          | [\w.-]{1,253}\ +\|(?=\s|$)                  # Compose
           | \ *(?:>+|//|\#(?=\s|$))                      # a quotation or a comment
         )\ ?""",
     re.VERBOSE,
 )
 
 
+class _Line(NamedTuple):
+    text: str
+    host: str | None = None
+    task: str = ""  # srun's number, which names no host
+
+
+@lru_cache(maxsize=1)  # every reader is tried on the same text
 def clean(text: str) -> str:
     """Without colour codes, odd spaces, code fences, and prefixes that most lines have."""
-    return "\n".join(line for _, line in _labelled(text))
+    return "\n".join(line.text for line in _labelled(text))
 
 
 def by_host(text: str) -> dict[str | None, str]:
-    """Each host's clean text, out of lines that pdsh interleaved. None has the lines of no host."""
-    labelled = _labelled(text)
+    """Each host's clean text, out of what pdsh or srun interleaved. None stands for no host."""
+    *whole, last = _labelled(text)
     hosts: dict[str | None, list[str]] = {}
-    for host, line in labelled[:-1]:
-        hosts.setdefault(host, []).append(line + "\n")
-    host, unfinished = labelled[-1]
-    hosts.setdefault(host, []).append(unfinished)
+    for line in sorted(whole, key=lambda line: (line.task == last.task, line.task.zfill(9))):
+        hosts.setdefault(line.host, []).append(line.text + "\n")
+    hosts.setdefault(last.host, []).append(last.text)
     return {host: "".join(lines) for host, lines in hosts.items() if any(map(str.strip, lines))}
 
 
 def lines_of(output: str) -> list[str]:
-    """The clean lines that are not blank, with no tabs. A last one that may be cut ends in `CUT`."""
+    """Clean lines, none blank and with no tabs. A last one that may be cut ends in `CUT`."""
     *lines, last = (text := clean(output)).split("\n")
     if last.strip():
         lines.append(last if text.endswith(_ENDINGS) else last + CUT)
     return [line.rstrip().expandtabs() for line in lines if line.strip()]
 
 
-def _labelled(text: str) -> list[tuple[str | None, str]]:
+def _labelled(text: str) -> list[_Line]:
     text = _SPACE.sub(" ", _INVISIBLE.sub("", _CODE.sub("", text)))
-    lines = _FENCE.sub("", re.sub(r"\r\r?\n?", "\n", text)).split("\n")
-    hosts: list[str | None] = [None] * len(lines)
+    lines = list(map(_Line, _FENCE.sub("", re.sub(r"\r\r?\n?", "\n", text)).split("\n")))
     for _ in range(4):  # prefixes nest: a quotation of pdsh's output of srun's
-        prefixes = _shared_prefixes(lines)
+        prefixes = _shared_prefixes([line.text for line in lines])
         if not prefixes:
             break
         for at, prefix in prefixes.items():
-            hosts[at] = hosts[at] or prefix["fabric"] or prefix["pdsh"]
-            lines[at] = lines[at][prefix.end() :]
-    return list(zip(hosts, lines, strict=True))
+            rest, host, task = lines[at]
+            host = host or prefix["fabric"] or prefix["pdsh"]
+            lines[at] = _Line(rest[prefix.end() :], host, task or prefix["task"] or "")
+    return lines
 
 
 def _shared_prefixes(lines: Sequence[str]) -> dict[int, re.Match[str]]:

@@ -17,7 +17,7 @@ def _concise(lines: Sequence[str]) -> Iterator[Device]:
     """Columns differ between releases, so values are known by their units. It names no card."""
     header = ""
     for line in lines:
-        if re.match(r" *(GPU|Device) .*\bTemp\b.*GPU%", line):
+        if re.match(r" *(GPU|Device) .*\bTemp\b.*(GPU%|SCLK)", line):
             header = line
         elif header and re.match(r" *\d+ .*(%|[Uu]nsupported|N/A)$", line):
             # Power comes before the clocks or the fan, and its cap after them.

@@ -19,7 +19,7 @@ def blocks_of(lines: Sequence[str], heading: str) -> list[dict[str, str]]:
     blocks: list[dict[str, str]] = []
     sections: list[tuple[int, str]] = []  # the indent and the name of each that is open
     # Where a paste has lost its indents, only the lack of a value marks a section.
-    is_flat = not any(line.startswith("  ") for line in lines)
+    is_flat = len({len(line) - len(line.lstrip()) for line in lines if " :" in line}) < 2
     for line in lines:
         if start := re.fullmatch(heading, line.strip()):
             blocks.append({"": start[1]})
