@@ -73,6 +73,8 @@ FALLOUT = (
             *(rf"nccl{kind}Error" for kind in ("System", "Internal", "UnhandledCuda")),
             r"Traceback \(most recent call last\)",
             r"terminate called",
+            r"ERROR[\]:]",
+            r"FATAL[\]:]",
             r"\(core dumped\)",
         ),
         hints=(),

@@ -71,6 +71,7 @@ RESOURCES = (
             r"exits with return code = -9\b",
             r"\(exitcode: -9\)",
             r"died with <Signals\.SIGKILL",
+            r"Signal 9 \(SIGKILL\) received",
             r"killed by signal: Killed",
             r"exited on signal 9\b",
             r"exited with (?:exit )?code 137\b",
