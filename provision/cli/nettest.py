@@ -62,7 +62,7 @@ def _show_findings(result: "NetTest") -> None:
 
     if held := result.left_out:
         print(f"left out: {fold_hosts(held)}, held by {', '.join(sorted(set(held.values())))}")
-    alike = defaultdict(list)
+    alike: dict[tuple[str, str, str], list[str]] = defaultdict(list)
     for finding in result.findings:
         alike[finding.summary, finding.evidence, finding.fix] += filter(None, [finding.host])
     for (summary, evidence, fix), hosts in alike.items():

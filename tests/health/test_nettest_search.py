@@ -92,6 +92,16 @@ def test_a_busy_moment_is_no_bad_link():
     assert causes(search(named(4), lambda n, pairs: (calm if n == 1 else busy)(n, pairs))) == []
 
 
+def test_a_pair_that_gains_from_its_slow_neighbour_does_not_set_the_bar():
+    """Where pairs share cores or a switch, one speeds up while the other is held back."""
+
+    def measure(number, pairs):
+        slow = network(slow={"h2"}, one_way=True)(number, pairs)
+        return [m if "h2" in m.pair else Measurement(number, m.a, m.b, 75, 25) for m in slow]
+
+    assert causes(search(named(4), measure)) == [("slow_host", "h2")]
+
+
 def test_two_hosts_cannot_be_told_apart():
     assert causes(search(named(2), network(slow={"h0"}))) == []
     assert causes(search(named(2), network(dead={"h0"}))) == [("dead_pair", None)]

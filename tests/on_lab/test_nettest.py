@@ -86,7 +86,7 @@ def test_held_hosts_are_left_out_and_a_stopped_container_is_a_finding(glmctl):
 
 
 @pytest.mark.long
-def test_one_throttled_host_among_eight_is_named_in_three_rounds(lab_ground, tmp_path):
+def test_one_throttled_host_among_eight_is_named_in_three_rounds(tmp_path):
     with another_lab("eight", count=8) as lab, cluster_on(lab, tmp_path) as glmctl:
         assert "not up" in glmctl.describe(8)("nettest", code=2).stderr
         glmctl.up()

@@ -48,7 +48,9 @@ class Evidence:
         for pair, measurement in self.best.items():
             for host in pair:
                 self.pairs_of[host].append(measurement)
-        rates = sorted(rate for m in measured for rate in (m.a_to_b_gbps, m.b_to_a_gbps) if rate)
+        rates = sorted(m.gbps for m in self.best.values() if m.gbps)
+        if len(self.best) == 1:  # a lone pair has only its other direction to compare with
+            rates = sorted(filter(None, (m.sent_by(host) for m in measured for host in m.pair)))
         # Near the top, as most pairs may hold a bad host; not the top, as a few may be faster.
         fast = rates[-1 - len(rates) // 8] if rates else 0
         good = {p: m.gbps for p, m in self.best.items() if m.gbps > DOUBTFUL * fast}

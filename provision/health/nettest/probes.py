@@ -39,11 +39,16 @@ class Probe:
         return self._ask(measure=what, address=address, port=port, seconds=self._seconds)
 
     def _ask(self, **request: object) -> dict[str, Any]:
-        if not self._process.channel.closed:
-            self._process.sendall(json.dumps(request).encode() + b"\n")
         if self._process.closed:
             return {"error": f"the test has ended on {self._site.host.name}"}
-        if not (line := self._answers.readline()):
+        try:
+            if not self._process.channel.closed:
+                self._process.sendall(json.dumps(request).encode() + b"\n")
+            line = self._answers.readline()
+        except OSError:
+            self._process.close()  # a late answer would pass for that of the next request
+            raise
+        if not line:
             raise GlmctlError(node_failure(self._site.container, self._process.finish()))
         return dict(json.loads(line))
 

@@ -38,7 +38,7 @@ def device_of(torch: Any, backend: str, slot: int) -> Any:
 def timed_all_reduce(torch: Any, device: Any, size: int) -> float:
     """Its seconds, as a mean over the ranks. Every rank checks every element."""
     dist = torch.distributed
-    rank, world = dist.get_rank(), dist.get_world_size()
+    rank, world = int(dist.get_rank()), int(dist.get_world_size())
 
     def total(value: float) -> float:
         number = torch.tensor([value]).to(device)
