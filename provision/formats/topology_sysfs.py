@@ -9,9 +9,10 @@ _NIC_CLASSES = ("0x02", "0x0c06")
 _COMPUTE_CLASSES = ("0x0302", "0x0380", "0x0b40", "0x12")
 _VGA_CLASS = "0x0300"
 
-# Built-in commands only, since a host may have a thousand PCI functions. Virtual ones are skipped.
+# `read`, since a host may have a thousand PCI functions; virtual ones are skipped. But dash reads
+# a byte at a time, and a node's cpulist then ends early.
 SYSFS_SCRIPT = r"""for n in /sys/devices/system/node/node[0-9]*; do
-  read -r cpus <"$n/cpulist" && echo "@node ${n##*/node} $cpus"; done
+  cpus=$(cat "$n/cpulist") && echo "@node ${n##*/node} $cpus"; done
 for d in /sys/bus/pci/devices/*; do
   read -r class <"$d/class" && [ ! -e "$d/physfn" ] || continue
   case $class in 0x02*|0x03*|0x0b40*|0x0c06*|0x12*) ;; *) continue; esac

@@ -1,6 +1,7 @@
 import os
 import subprocess
 from dataclasses import replace
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -139,3 +140,11 @@ def test_a_launch_warns_once_and_records_what_it_saw(tmp_path, caplog):
     assert len(record["topology_warnings"]) == caplog.text.count("slow path: SYS") == 1
     unread = replace(survey, wiring=Wiring(replace(PAIRED, pci_only=True)))
     assert unread.hardware(inventory, preset(4))["topology_warnings"] == []
+
+
+def test_the_script_reads_the_real_sysfs():
+    cpu = ACCELERATORS["cpu"]
+    output = subprocess.check_output(["sh", "-c", wiring_script(cpu)], text=True)
+    lists = Path("/sys/devices/system/node").glob("node*/cpulist")
+    nodes = {int(path.parent.name[4:]): path.read_text().strip() for path in lists}
+    assert read_wiring(cpu, output).topology.numa_cpus == {n: c for n, c in nodes.items() if c}
