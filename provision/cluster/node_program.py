@@ -1,6 +1,7 @@
 """The program that runs on the cluster: packing it, and calling it."""
 
 import functools
+import hashlib
 import io
 import json
 import re
@@ -17,6 +18,12 @@ _DOCKER_COMPLAINT = (
     r"Error( response from daemon)?: (No such container|[Cc]ontainer \w+ is )"
     r"|Cannot connect to the Docker|failed to connect to the docker|sudo: |.*docker: not found"
 )
+# Python keeps no bytecode of a zip, so a container unpacks it there once; see `container._unpack`.
+_MAIN = """import sys
+sys.path.insert(0, "/run/glmctl/node-{}")
+from node.main import main
+main()
+"""
 
 
 @functools.cache
@@ -25,7 +32,8 @@ def program_files() -> dict[str, bytes]:
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
         sources = {f"node/{path.name}": path.read_text() for path in NODE_SOURCE.glob("*.py")}
-        sources["__main__.py"] = "from node.main import main\n\nmain()\n"
+        digest = hashlib.sha256(json.dumps(sources, sort_keys=True).encode()).hexdigest()
+        sources["__main__.py"] = _MAIN.format(digest[:16])
         for name, text in sorted(sources.items()):
             entry = zipfile.ZipInfo(name)
             entry.create_system = 3

@@ -8,6 +8,7 @@ import re
 import resource
 import shutil
 import signal
+import sys
 from typing import Dict
 
 from . import accounts, launch_files, ssh, stage
@@ -25,6 +26,7 @@ from .files import (
     is_mounted,
     read,
     read_json,
+    scratch_name,
     send,
 )
 from .share import live_shares
@@ -86,12 +88,21 @@ def _wire() -> None:
             with open(path, "wb") as file:  # in place: Docker mounts /etc/hosts
                 file.write(encode(text))
     os.chmod(SHIM, 0o755)
+    _unpack(archive=sys.argv[0], folder=sys.path[0])
     accounts.enrol(None)
     if not (host["as_login"] and is_mounted(host["workdir"])):
         os.makedirs(host["workdir"], exist_ok=True)
     if not live_shares():
         launch_files.put(host)
     os.close(lock)
+
+
+def _unpack(archive: str, folder: str) -> None:
+    """Where `__main__` looks first. Bytecode is kept there, which halves a session's start."""
+    if not os.path.exists(folder):
+        scratch = scratch_name(folder)
+        shutil.unpack_archive(archive, scratch, "zip")
+        os.rename(scratch, folder)
 
 
 def _system_files(host: Json) -> Dict[str, str]:
