@@ -1,4 +1,6 @@
 BIN := .venv/bin
+# Else each of the tests' many glmctl processes would compile the package anew.
+unexport PYTHONDONTWRITEBYTECODE
 # The lab needs an engine that answers, or root's rights to start one.
 AS_LAB = $(shell [ "$$(id -u)" = 0 ] || docker info >/dev/null 2>&1 || echo sudo -E)
 LAB = $(AS_LAB) $(BIN)/glmctl -i build/lab.yaml
@@ -10,7 +12,7 @@ EXAMPLE_mlu := inventory/mlu370-2x8.yaml
 measure = run=$$($1 launch --detach $2) && $1 logs --exit-status $$run && $1 report $$run && \
 	$1 report $$run --json --html build/$3.html >build/$3.new && mv build/$3.new build/$3.json
 
-.PHONY: demo test bench lint lab lab-down lock setup-tool setup-demo setup-test
+.PHONY: demo test test-long bench lint lab lab-down lock setup-tool setup-demo setup-test
 .PHONY: reproduce-gpu reproduce-mlu reproduce-lab compare
 
 demo: lab  ## Train GLM across two lab hosts, on the CPU
@@ -18,10 +20,13 @@ demo: lab  ## Train GLM across two lab hosts, on the CPU
 	@echo "The lab is still up, with its inventory in build/lab.yaml. 'make lab-down' removes it."
 
 test: setup-test
-	$(AS_LAB) $(BIN)/pytest -n 2 --dist loadgroup $(TESTS)
+	$(AS_LAB) $(BIN)/pytest -n 2 --dist loadgroup -m 'not long' $(TESTS)
+
+test-long: setup-test  ## What is too slow for every push
+	$(AS_LAB) $(BIN)/pytest -m long $(TESTS)
 
 bench: setup-test
-	$(AS_LAB) $(BIN)/python -m benchmarks.edit_loop
+	$(AS_LAB) $(BIN)/python -m benchmarks $(ONLY)
 
 lint: setup-test
 	$(BIN)/ruff check .

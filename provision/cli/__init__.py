@@ -1,11 +1,26 @@
 """Parse, call, print. Commands import their workflow when they run, so `--help` stays quick."""
 
+import gc
 import os
 import sys
 
 import typer
 
-from provision.cli import execute, image, lab, launch, render, report, runs, swarm, transfer
+from provision.cli import (
+    doctor,
+    execute,
+    explain,
+    image,
+    lab,
+    launch,
+    nettest,
+    render,
+    report,
+    runs,
+    swarm,
+    topo,
+    transfer,
+)
 from provision.cli.options import WithWords, root
 from provision.cli.output import show_problems
 from provision.errors import BadInput, GlmctlError
@@ -34,11 +49,16 @@ app.command("exec", cls=WithWords)(execute.execute)
 app.command()(execute.shell)
 app.command()(transfer.cp)
 app.command()(transfer.forward)
+app.command()(doctor.doctor)
+app.command()(topo.topo)
+app.command()(nettest.nettest)
+app.command()(explain.explain)
 app.command()(report.report)
 app.command()(report.compare)
 
 
 def main() -> None:
+    gc.set_threshold(100_000)  # most objects come from imports, and looking through them is in vain
     try:
         app(prog_name="glmctl")
     except GlmctlError as error:
@@ -49,3 +69,5 @@ def main() -> None:
             raise
         sys.stderr.flush()
         os._exit(INTERRUPTED)  # without waiting for threads that are still talking to hosts
+    finally:
+        gc.freeze()  # likewise at the exit

@@ -21,8 +21,8 @@ Check = Callable[[Blueprint, Member, HostFacts], Findings]
 
 
 def check_hosts(want: Blueprint, facts: Facts) -> list[Problem]:
-    problems = _run(CHECKS, want, facts)
-    return merged([*_foreign_swarms(want, facts), *problems, *_shared_addresses(want)])
+    problems = run_checks(CHECKS, want, facts)
+    return merged([*foreign_swarms(want, facts), *problems, *shared_addresses(want)])
 
 
 def check_identity(inventory: Inventory, facts: Facts, force: bool) -> list[Problem]:
@@ -43,17 +43,17 @@ def check_identity(inventory: Inventory, facts: Facts, force: bool) -> list[Prob
 
 
 def check_room(want: Blueprint, facts: Facts) -> list[Problem]:
-    return merged(_run([_disks], want, facts))
+    return merged(run_checks([disks], want, facts))
 
 
-def _run(checks: Sequence[Check], want: Blueprint, facts: Facts) -> Iterator[Problem]:
+def run_checks(checks: Sequence[Check], want: Blueprint, facts: Facts) -> Iterator[Problem]:
     for check in checks:
         for member in want.members:
             for cause, fix in check(want, member, facts.hosts[member.name]):
                 yield Problem(cause, fix, member.name)
 
 
-def _foreign_swarms(want: Blueprint, facts: Facts) -> Iterator[Problem]:
+def foreign_swarms(want: Blueprint, facts: Facts) -> Iterator[Problem]:
     for name, host in facts.hosts.items():
         if host.membership.in_swarm and not facts.is_ours(name, want.inventory.name):
             other = host.membership.cluster
@@ -67,7 +67,7 @@ def _foreign_swarms(want: Blueprint, facts: Facts) -> Iterator[Problem]:
         yield Problem(cause, "Choose another `network.name`.", want.inventory.where("network"))
 
 
-def _shared_addresses(want: Blueprint) -> Iterator[Problem]:
+def shared_addresses(want: Blueprint) -> Iterator[Problem]:
     counts = Counter(member.address for member in want.members if member.address)
     for member in want.members:
         if counts[member.address] > 1:
@@ -75,7 +75,7 @@ def _shared_addresses(want: Blueprint) -> Iterator[Problem]:
             yield Problem(f"share the address {member.address}", fix, member.name)
 
 
-def _engine(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+def engine(want: Blueprint, member: Member, host: HostFacts) -> Findings:
     version = engine_version(host)
     if version and version < OLDEST_ENGINE:
         yield f"Docker {host.engine_version} is too old", "Install Docker Engine 20.10 or newer."
@@ -91,7 +91,7 @@ def _engine(want: Blueprint, member: Member, host: HostFacts) -> Findings:
         yield cause, "Use an image of the hosts' architecture."
 
 
-def _address(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+def address(want: Blueprint, member: Member, host: HostFacts) -> Findings:
     if not host.system.mtus:
         yield "has no `ip` command", "Install iproute2 there."
     elif not member.interface:
@@ -103,7 +103,7 @@ def _address(want: Blueprint, member: Member, host: HostFacts) -> Findings:
         yield cause, "To move the cluster's traffic, run `glmctl swarm down` first."
 
 
-def _subnet(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+def subnet(want: Blueprint, member: Member, host: HostFacts) -> Findings:
     for network in sorted(host.system.networks):
         if want.overlay and network.overlaps(want.overlay.subnet):
             where = want.inventory.where("network", "subnet")
@@ -112,7 +112,7 @@ def _subnet(want: Blueprint, member: Member, host: HostFacts) -> Findings:
             return
 
 
-def _ports(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+def ports(want: Blueprint, member: Member, host: HostFacts) -> Findings:
     held = [port for port in SWARM_PORTS if port in host.system.listening]
     if held and not host.membership.in_swarm:
         # Joining would succeed, every node would be Ready, and the overlay would be dead.
@@ -124,7 +124,7 @@ def _ports(want: Blueprint, member: Member, host: HostFacts) -> Findings:
         yield cause, f"Set `network.ssh_port` to a free one ({want.inventory.where('network')})."
 
 
-def _paths(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+def paths(want: Blueprint, member: Member, host: HostFacts) -> Findings:
     inventory, missing = want.inventory, host.system.missing
     for index, mount in enumerate(inventory.mounts):
         if mount.source in missing:
@@ -139,7 +139,7 @@ def _paths(want: Blueprint, member: Member, host: HostFacts) -> Findings:
             yield f"the device {path} does not exist", f"Correct `devices` ({member.node.where})."
 
 
-def _chips(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+def chips(want: Blueprint, member: Member, host: HostFacts) -> Findings:
     vendor, node = ACCELERATORS[want.inventory.accelerator], member.node
     if not vendor.chip_path:
         return
@@ -160,7 +160,7 @@ def _chips(want: Blueprint, member: Member, host: HostFacts) -> Findings:
         yield cause, f"{look}, or set `slots: {len(chosen)}` ({node.where})."
 
 
-def _disks(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+def disks(want: Blueprint, member: Member, host: HostFacts) -> Findings:
     image = want.origin.image
     # Loading unpacks the archive to disk before it stores the layers.
     incoming = 2 * image.size if image and lacks_image(want.origin, host) else 0
@@ -173,12 +173,4 @@ def _disks(want: Blueprint, member: Member, host: HostFacts) -> Findings:
             yield cause, "Free some space there; `docker system df` shows what Docker holds."
 
 
-CHECKS: tuple[Check, ...] = (
-    _engine,
-    _address,
-    _subnet,
-    _ports,
-    _paths,
-    _chips,
-    _disks,
-)
+CHECKS: tuple[Check, ...] = (engine, address, subnet, ports, paths, chips, disks)

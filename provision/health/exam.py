@@ -1,18 +1,21 @@
 """What a check of `doctor` may look at, and what it answers with."""
 
-from collections import Counter
+import threading
+import time
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
-from typing import Literal, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeVar
 
 from provision.cluster.accounts import Account
 from provision.cluster.blueprint import Blueprint, Member
 from provision.cluster.facts import Facts
 from provision.cluster.node_program import node_command
 from provision.remote import Fleet, fan_out
+from provision.spec import Inventory
 
 Value = TypeVar("Value")
-Level = Literal["fault", "warning", "not checked"]
+Level = Literal["fault", "warning", "not checked", "note"]
 
 PATIENCE_SECONDS = 20
 _PROLOGUE = "PATH=$PATH:/usr/sbin:/sbin:/usr/local/bin; export LC_ALL=C\n"
@@ -31,6 +34,8 @@ class Reply:
     code: int | None  # None where it did not answer in time
     text: str
     complaint: str = ""
+    asked_at: float = 0  # by this machine's clock
+    answered_at: float = 0
 
 
 @dataclass(frozen=True)
@@ -40,7 +45,20 @@ class Exam:
     want: Blueprint
     facts: Facts
     fleet: Fleet
+    listed: Inventory  # with the hosts that did not answer
     account: Account = None  # of the job's user
+    _done: dict[object, Any] = field(default_factory=dict)
+    _locks: dict[object, threading.Lock] = field(
+        default_factory=lambda: defaultdict(threading.Lock)
+    )
+
+    def once(self, look: Callable[["Exam"], Value]) -> Value:
+        """For a look that several checks need."""
+        with self._locks[look]:
+            if look not in self._done:
+                self._done[look] = look(self)
+        found: Value = self._done[look]
+        return found
 
     @property
     def running(self) -> list[Member]:
@@ -81,10 +99,12 @@ class Exam:
 
     def _ask(self, scripts: Mapping[str, str], seconds: float) -> dict[str, Reply]:
         def ask(name: str) -> Reply:
+            began = time.time()
             # The input stays open: its end tells a command in a container that nobody waits.
             with self.fleet[name].start(scripts[name], timeout=seconds) as process:
                 result = process.finish()
-            return Reply(result.code, result.stdout.decode(errors="replace"), result.complaint)
+            text = result.stdout.decode(errors="replace")
+            return Reply(result.code, text, result.complaint, began, time.time())
 
         outcome = fan_out({name: name for name in scripts}, ask)
         silent = {name: Reply(None, "", found[0].cause) for name, found in outcome.failures.items()}

@@ -17,6 +17,8 @@ VERBS = {
     "verify": "mesh",
     "transfer": "transfer",
     "relay": "relay",
+    "examine": "examination",
+    "nettest": "nettest",
 }
 # What other containers may ask for, over SSH.
 PEER_VERBS = {

@@ -4,7 +4,7 @@ import os
 import shutil
 from typing import List
 
-from . import accounts, launch_files, peers, results, secrets, work_copy
+from . import accounts, fitness, launch_files, peers, results, secrets, work_copy
 from .code_store import Contents, Store, received_code
 from .environment import missing_paths
 from .files import HOST, Json, loads, read_json, write, write_json
@@ -25,6 +25,9 @@ def prepare(share: Share, order: Json) -> None:
     with accounts.acting_as(account):
         for missing in missing_paths(dict(order, workdir=order["original"])):
             raise OSError(missing)
+    with accounts.acting_as(host["custodian"]):
+        for obstacle in fitness.obstacles(host, order):
+            raise OSError(obstacle)
     if order["secrets"]:
         values = peers.ask(order["desk"], "hand_over", order["token"])
         secrets.keep(share.key, loads(values))

@@ -22,7 +22,7 @@ from provision.spec import Inventory, fold_hosts
 log = logging.getLogger(__name__)
 
 # From package metadata: importing torch would take seconds.
-_VERSIONS = """import json, platform
+VERSIONS = """import json, platform
 try:
     from importlib.metadata import distributions
     found = {d.metadata["Name"]: d.version for d in distributions()}
@@ -133,7 +133,7 @@ def survey(inventory: Inventory, desk: Desk, nodes: int | None, thorough: bool) 
     sizes = [int(device.memory_mib) << 20 for device in devices if device.memory_mib]
     machine = container.output(f"grep MemTotal /proc/meminfo\n{wiring_script(vendor)}") or ""
     host_kib = re.findall(r"MemTotal:\s*(\d+)", machine)
-    versions = container.output(f"python3 -c {shlex.quote(_VERSIONS)}", activated=True)
+    versions = container.output(f"python3 -c {shlex.quote(VERSIONS)}", activated=True)
     site = Site(
         slots,
         container,

@@ -1,22 +1,14 @@
 """Each fault gets one message with its host, cause and fix, and nothing is changed."""
 
-from contextlib import contextmanager
 from ipaddress import ip_network
 
 import pytest
 
+from tests.support.glmctl import while_
+
 pytestmark = pytest.mark.lab
 
 TRACES = "docker info -f '{{.Swarm.LocalNodeState}}'; docker ps -aq; docker volume ls -q"
-
-
-@contextmanager
-def while_(host, breaking, mending):
-    host.run(breaking)
-    try:
-        yield
-    finally:
-        host.run(mending)
 
 
 def refusal(glmctl, *words):

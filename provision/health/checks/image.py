@@ -12,7 +12,7 @@ from provision.accelerators.cuda import oldest_driver, release_of
 from provision.health.checks import card_survey
 from provision.health.exam import Exam, Remark, odd_ones
 from provision.runs.network import LIBRARIES
-from provision.runs.survey import _VERSIONS
+from provision.runs.survey import VERSIONS
 
 Contents = Mapping[str, Any]
 
@@ -29,7 +29,7 @@ print(json.dumps(dict(
     compat=bool(glob.glob("/usr/local/cuda/compat/**/libcuda.so*", recursive=True)),
     pdsh=bool(shutil.which("pdsh")),
 )))"""
-PROGRAM = "\n".join([_VERSIONS, LIBRARIES, _BUILDS])
+PROGRAM = "\n".join([VERSIONS, LIBRARIES, _BUILDS])
 _PROVIDER = re.compile(r"mlx4|mlx5|erdma|irdma|bnxt_re|hns")  # an HCA's name may begin with it
 
 

@@ -1,0 +1,65 @@
+"""The containers: whether they are up and current, their shared memory, and the master port."""
+
+from collections.abc import Iterator
+
+from provision.cluster.status import status_of
+from provision.health.checks.preflight import faults
+from provision.health.exam import Exam, Remark
+from provision.health.inside import answers_inside, look_inside
+from provision.jobs import host_env
+
+DEFAULT_MASTER_PORT = 29500  # DeepSpeed's and torchrun's
+ENOUGH_SHM_BYTES = 10**9
+UP = "Run `glmctl swarm up`."
+
+
+def check_state(exam: Exam) -> Iterator[Remark]:
+    if not any(host.containers for host in exam.facts.hosts.values()):
+        for member in exam.want.members:
+            yield Remark("not checked", member.name, "the cluster is not up", UP)
+        return
+    status = status_of(exam.listed, exam.facts, {})
+    yield from faults(status.problems)
+    for node in status.nodes:
+        if node.state not in ("ready", "unreachable"):
+            yield Remark("fault", node.host, f"its container is {node.state}", UP)
+    if not status.supervisor:
+        yield Remark("fault", "", "the supervisor is not running", UP)
+    for host, answer in exam.once(look_inside).items():
+        if answer is None:
+            fix = f"A mount may hang there, or an older glmctl made it. {UP}"
+            yield Remark("fault", host, "its container does not answer", fix)
+
+
+def check_shared_memory(exam: Exam) -> Iterator[Remark]:
+    inventory, inside = exam.want.inventory, answers_inside(exam)
+    size, where = inventory.container.shm, inventory.where("container", "shm")
+    for member in exam.want.members:
+        free = inside[member.name]["shm_free"] if member.name in inside else size
+        if size < ENOUGH_SHM_BYTES:
+            cause = f"/dev/shm has {size >> 20} MiB, too little for collectives and data loaders"
+            yield Remark("warning", member.name, cause, f"Raise `container.shm` ({where}).")
+        elif free < size // 4 and not _is_busy(exam, member.name):
+            cause = f"/dev/shm is nearly full with no run there: {free >> 20} MiB are free"
+            fix = "Remove what dead jobs left: `glmctl exec -- ls -l /dev/shm` shows it."
+            yield Remark("warning", member.name, cause, fix)
+
+
+def check_master_port(exam: Exam) -> Iterator[Remark]:
+    """glmctl picks a free one, but many scripts name their own."""
+    inventory, inside = exam.want.inventory, answers_inside(exam)
+    for member in exam.want.members:
+        chosen = host_env(inventory, member.node).get("MASTER_PORT", "")
+        port = int(chosen) if chosen.isdecimal() else DEFAULT_MASTER_PORT
+        if member.name in inside:
+            listening = inside[member.name]["listening"]
+        else:
+            listening = () if exam.want.overlay else exam.facts.hosts[member.name].system.listening
+        if port in listening and not _is_busy(exam, member.name):
+            cause = f"the master port {port} is taken, and no run holds this host"
+            fix = "End what listens there, or have the script use $MASTER_PORT, which is free."
+            yield Remark("warning", member.name, cause, fix)
+
+
+def _is_busy(exam: Exam, host: str) -> bool:
+    return any(container.runs for container in exam.facts.hosts[host].containers)

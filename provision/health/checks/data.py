@@ -1,0 +1,70 @@
+"""Mounts and data sets, as the job's user sees them."""
+
+import shlex
+from collections.abc import Iterator, Mapping
+
+from provision.cluster import checks
+from provision.cluster.blueprint import Member
+from provision.health.checks.preflight import refusals
+from provision.health.exam import Exam, Level, Remark
+from provision.health.inside import answers_inside, data_paths, on_host
+
+_STATE_OF = """state() {
+  if ! said=$(ls -dL "$1" 2>&1); then case $said in *denied*) echo closed ;; *) echo missing ;; esac
+  elif [ ! -r "$1" ]; then echo closed
+  elif [ -d "$1" ] && [ -z "$(find "$1/." ! -name . -print -quit)" ]; then echo empty
+  else echo there; fi
+}
+"""
+
+
+def check(exam: Exam) -> Iterator[Remark]:
+    yield from refusals(exam, checks.paths)
+    inventory, inside = exam.want.inventory, answers_inside(exam)
+    seen: dict[str, Mapping[str, str]] = {host: inside[host]["paths"] for host in inside}
+    seen |= _from_hosts(exam, [m for m in exam.want.members if m.name not in inside])
+    filled = {path for states in seen.values() for path in states if states[path] == "there"}
+    for member in exam.want.members:
+        named, states = data_paths(inventory, member.node), seen[member.name]
+        for path in named.keys() - states.keys():
+            yield Remark("not checked", member.name, f"{path} can be seen only in a container")
+        for path, state in states.items():
+            what = f"the data set {path} ({named[path]})" if path in named else f"the mount {path}"
+            if state == "unknown":
+                yield Remark("not checked", member.name, f"{what} cannot be looked at")
+            elif state == "closed":
+                fix = "Mend its permissions. On NFS, set `container.user: login`."
+                yield Remark("fault", member.name, f"{what} is closed to the job's user", fix)
+            elif state == "missing" and path in named:
+                fix = f"Copy or mount it there, or correct `env` ({inventory.where('env')})."
+                yield Remark("fault", member.name, f"{what} is missing", fix)
+            elif state == "empty" and (path in named or path in filled):
+                cause = f"{what} is empty" + (", unlike on other hosts" if path in filled else "")
+                level: Level = "fault" if path in named else "warning"
+                yield Remark(level, member.name, cause, "Copy or mount the data there.")
+    for host, answer in inside.items():
+        fix = f"Correct `container` ({inventory.where('container')})."
+        yield from (Remark("fault", host, cause, fix) for cause in answer["obstacles"])
+
+
+def _from_hosts(exam: Exam, members: list[Member]) -> dict[str, dict[str, str]]:
+    """Where no container runs. The login's rights are the job's only under `user: login`."""
+    inventory = exam.want.inventory
+
+    def places(member: Member) -> dict[str, str]:
+        paths = [*(mount.target for mount in inventory.mounts), *data_paths(inventory, member.node)]
+        return {path: place for path in paths if (place := on_host(inventory, path))}
+
+    def script(member: Member) -> str:
+        return _STATE_OF + "\n".join(f"state {shlex.quote(p)}" for p in places(member).values())
+
+    def state(said: str) -> str:
+        return "unknown" if said == "closed" and inventory.container.user != "login" else said
+
+    replies = exam.ask_hosts(script, filter(places, members))
+    seen = {}
+    for member in members:
+        said = replies[member.name].text.split() if member.name in replies else []
+        states = dict(zip(places(member), map(state, said), strict=False))
+        seen[member.name] = dict.fromkeys(places(member), "unknown") | states
+    return seen

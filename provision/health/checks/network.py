@@ -1,0 +1,50 @@
+"""MTUs, and whether the containers reach each other with packets of full size."""
+
+from collections.abc import Iterator
+
+from provision.health.blame import blame
+from provision.health.checks.ports import GOSSIP_UDP, VXLAN, direction, open_port
+from provision.health.exam import Exam, Remark
+from provision.health.inside import answers_inside
+
+
+def check_mtu(exam: Exam) -> Iterator[Remark]:
+    members = {member.name: member for member in exam.want.members if member.interface}
+    mtus = {name: exam.facts.hosts[name].system.mtus[m.interface] for name, m in members.items()}
+    inventory = exam.want.inventory
+    ordered = sorted(mtus.values())
+    needed = inventory.network.mtu or (ordered[len(ordered) // 2] if ordered else 0)
+    whose = "`network.mtu` is" if inventory.network.mtu else "its peers have"
+    for name, mtu in mtus.items():
+        if mtu < needed:
+            interface = members[name].interface
+            fix = (
+                f"Run `sudo ip link set {interface} mtu {needed}` there, "
+                f"or set `network.mtu: {mtu}` ({inventory.where('network')})."
+            )
+            yield Remark("fault", name, f"{interface} has an MTU of {mtu}; {whose} {needed}", fix)
+
+
+def check_reach(exam: Exam) -> Iterator[Remark]:
+    inside, want = answers_inside(exam), exam.want
+    for member in want.members:
+        if member.name not in inside:
+            yield Remark("not checked", member.name, "its container gives no answer")
+    found = {(host, peer): said for host in inside for peer, said in inside[host]["peers"].items()}
+    deaf = [host for host, answer in inside.items() if not answer["heard"]]
+    port = VXLAN if want.overlay else f"{want.ssh_port}/tcp"
+    meanings = {
+        "unresolved": ("containers' names do not resolve", open_port(GOSSIP_UDP) + " And /tcp."),
+        "silent": (f"containers' traffic on {port} is lost", open_port(port)),
+        "refused": ("the container's sshd refuses", "Run `glmctl swarm up`."),
+        "narrow": (
+            "packets of full size are lost",
+            "Give its NIC and its switch port the MTU of the others, or lower `network.mtu`.",
+        ),
+    }
+    for kind, (cause, fix) in meanings.items():
+        passed = {pair: said == "open" for pair, said in found.items() if said in (kind, "open")}
+        for one in blame(passed, deaf):
+            # An answer needs both directions, so only a single link has one to name.
+            way = direction(one) if one.peer else "between it and its peers"
+            yield Remark("fault", one.host, f"{cause} {way}", fix)

@@ -1,0 +1,61 @@
+"""What `swarm up` would refuse, and how hosts differ in engine and devices."""
+
+from collections.abc import Iterable, Iterator
+
+from provision.accelerators import ACCELERATORS
+from provision.cluster import checks
+from provision.cluster.blueprint import engine_version, hardware_of
+from provision.cluster.roster import read_roster
+from provision.errors import Problem
+from provision.health.exam import Exam, Remark, odd_ones
+from provision.health.inside import answers_inside
+
+
+def faults(problems: Iterable[Problem]) -> Iterator[Remark]:
+    return (Remark("fault", problem.where, problem.cause, problem.fix) for problem in problems)
+
+
+def refusals(exam: Exam, *chosen: checks.Check) -> Iterator[Remark]:
+    return faults(checks.run_checks(chosen, exam.want, exam.facts))
+
+
+def check_engine(exam: Exam) -> Iterator[Remark]:
+    yield from refusals(exam, checks.engine, checks.ports)
+    yield from faults(checks.foreign_swarms(exam.want, exam.facts))
+    hosts = exam.facts.hosts
+    releases = {name: ".".join(map(str, engine_version(host))) for name, host in hosts.items()}
+    for name, own, usual in odd_ones(releases):
+        cause = f"has Docker {own}; its peers have {usual}"
+        yield Remark("warning", name, cause, "Install the same release on every host.")
+    for name, host in hosts.items():
+        yield Remark("note", name, f"Docker {host.engine_version}")
+
+
+def check_addresses(exam: Exam) -> Iterator[Remark]:
+    yield from refusals(exam, checks.address, checks.subnet)
+    yield from faults(checks.shared_addresses(exam.want))
+
+
+def check_device_files(exam: Exam) -> Iterator[Remark]:
+    refused = list(refusals(exam, checks.chips))
+    yield from refused
+    vendor = ACCELERATORS[exam.want.inventory.accelerator]
+    if not vendor.chip_path:
+        return
+    # Where `slots` is left to discovery, the host's past and its peers are the measure.
+    found = {m.name: m.slots for m in exam.want.members if not (m.node.slots or m.node.devices)}
+    had = {m["host"]: m["slots"] for m in read_roster(exam.facts.stored).get("members", ())}
+    usual = sorted(found.values())[len(found) // 2] if found else 0
+    for name, count in found.items():
+        expected = max(had.get(name, 0), usual)
+        if count < expected and all(remark.host != name for remark in refused):
+            gaps = ", ".join(vendor.gaps(hardware_of(exam.facts.hosts[name]), expected))
+            cause = f"has {count} of {expected} devices" + (f"; missing: {gaps}" if gaps else "")
+            fix = (
+                f"Run `{vendor.tool}` there, or set `slots: {count}` for it if that is all it has."
+            )
+            yield Remark("fault", name, cause, fix)
+    for name, answer in answers_inside(exam).items():
+        if lost := answer["lost_chips"]:
+            fix = "Restart the container with `docker restart`, and run `glmctl swarm up`."
+            yield Remark("fault", name, f"its container has lost {', '.join(lost)}", fix)

@@ -1,0 +1,65 @@
+"""Room on the disks, and whether `storage` is one folder on all hosts. Nothing is written."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+from provision.cluster import checks
+from provision.health.checks.preflight import refusals
+from provision.health.exam import Exam, Remark
+
+LITTLE_BYTES = 2 << 30
+
+# Any one of these, equal on two hosts, shows that they see the same folder. A network file
+# system may answer from a cache for a while, so no single one is enough to show the opposite.
+_SIGNS = """cd {storage} || exit
+echo "folder $(stat -L -c '%i %z' . | sed 's/ [-+][0-9]*$//')"
+case $(stat -f -c %T .) in nfs*|lustre|gpfs|ceph|*smb*|cifs|fhgfs|beegfs|wekafs)
+  echo "export $(df -P . | tail -n 1 | cut -d' ' -f1) $(stat -L -c %i .)" ;; esac
+[ -d {name}/epochs ] && echo "epochs $(ls -i {name}/epochs | tail -n 1)"
+true"""
+
+
+def check_disks(exam: Exam) -> Iterator[Remark]:
+    full = list(refusals(exam, checks.disks))
+    yield from full
+    for name, host in exam.facts.hosts.items():
+        for path, free in host.system.free_bytes.items():
+            if free < LITTLE_BYTES and all(remark.host != name for remark in full):
+                cause = f"the disk under {path} has only {free >> 20} MiB free"
+                yield Remark("warning", name, cause, "Free some space there.")
+
+
+def check_sharing(exam: Exam) -> Iterator[Remark]:
+    inventory = exam.want.inventory
+    if not inventory.storage:
+        for member in exam.want.members:
+            yield Remark("note", member.name, "the inventory names no `storage`")
+        return
+    quoted = {"storage": shlex.quote(inventory.storage), "name": shlex.quote(inventory.name)}
+    signs = {}
+    for host, reply in exam.ask_hosts(
+        lambda _: "export TZ=UTC; " + _SIGNS.format(**quoted)
+    ).items():
+        if reply.code == 0:
+            signs[host] = {line for line in reply.text.splitlines() if line.split()[1:]}
+        elif reply.code is None:
+            yield Remark("fault", host, f"{inventory.storage} hangs", "Mount it again there.")
+        else:
+            yield Remark("not checked", host, f"{inventory.storage} cannot be entered")
+    where = inventory.where("storage")
+    fix = f"Mount the shared file system there, or leave `storage` out ({where})."
+    for host, other in outsiders(signs).items():
+        yield Remark(
+            "fault", host, f"{inventory.storage} is not the same folder as on {other}", fix
+        )
+
+
+def outsiders(signs: Mapping[str, set[str]]) -> dict[str, str]:
+    """Each host that shares no sign with the largest group, and that group's first host."""
+    counts = Counter(sign for found in signs.values() for sign in found)
+    # Of two hosts, the one that has the cluster's records is right.
+    best = max(counts, key=lambda sign: (counts[sign], sign.startswith("epochs")), default=None)
+    inside = [host for host in signs if best in signs[host]]
+    theirs = set().union(*(signs[host] for host in inside))
+    return {host: inside[0] for host in signs if inside and signs[host].isdisjoint(theirs)}

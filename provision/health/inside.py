@@ -1,0 +1,66 @@
+"""One look inside each running container, which several checks share."""
+
+import json
+import re
+from collections.abc import Sequence
+from pathlib import PurePosixPath
+from typing import Any, TypeVar
+
+from provision.cluster.blueprint import Member
+from provision.health.exam import Exam
+from provision.jobs import host_env
+from provision.spec import Inventory, Node
+
+Item = TypeVar("Item")
+
+_NAMES_DATA = re.compile(r"DATA|CORPUS|LID_|VOCAB|TOKENIZER|MODEL")
+_NAMES_OUTPUT = re.compile(r"CACHE|OUT|SAVE|LOG|TMP|HOME")
+
+
+def next_two(ring: Sequence[Item]) -> list[tuple[Item, list[Item]]]:
+    """Two peers each are enough to tell a bad host from its neighbour, at any size."""
+    steps = range(1, min(3, len(ring)))
+    return [(one, [ring[(at + step) % len(ring)] for step in steps]) for at, one in enumerate(ring)]
+
+
+def data_paths(inventory: Inventory, node: Node) -> dict[str, str]:
+    """The paths in `env` that jobs read from, with the variable that names each."""
+    envs = (host_env(inventory, node), *(job.env for job in inventory.jobs.values()))
+    return {
+        value: name
+        for env in envs
+        for name, value in env.items()
+        if re.fullmatch(r"/[^:,*?$]*", value)
+        and _NAMES_DATA.search(name.upper())
+        and not _NAMES_OUTPUT.search(name.upper())
+    }
+
+
+def on_host(inventory: Inventory, path: str) -> str | None:
+    """Where a container's path lies on its host; None if it is the image's own."""
+    places = {mount.target: mount.source for mount in inventory.mounts}
+    places |= {inventory.storage: inventory.storage} if inventory.storage else {}
+    for target in sorted(places, key=len, reverse=True):
+        if PurePosixPath(path).is_relative_to(target):
+            return str(places[target] / PurePosixPath(path).relative_to(target))
+    return None
+
+
+def look_inside(exam: Exam) -> dict[str, dict[str, Any] | None]:
+    """By host; None where the container runs and gives no answer. Call it through `exam.once`."""
+    inventory = exam.want.inventory
+    peers = {member.name: others for member, others in next_two(exam.running)}
+
+    def question(member: Member) -> list[str]:
+        names = {
+            p.name: p.container if exam.want.overlay else p.address for p in peers[member.name]
+        }
+        paths = [*(mount.target for mount in inventory.mounts), *data_paths(inventory, member.node)]
+        return ["examine", json.dumps({"peers": names, "paths": paths})]
+
+    replies = exam.ask_nodes(question)
+    return {host: json.loads(r.text) if r.code == 0 else None for host, r in replies.items()}
+
+
+def answers_inside(exam: Exam) -> dict[str, dict[str, Any]]:
+    return {host: found for host, found in exam.once(look_inside).items() if found}

@@ -1,0 +1,37 @@
+"""The quick checks that each host passes before an attempt starts on it."""
+
+import os
+from typing import Iterator, List
+
+from .files import STATE, Json
+
+ROOM_BYTES = 16 << 20
+
+
+def free_bytes(path: str) -> int:
+    disk = os.statvfs(path)
+    return disk.f_bavail * disk.f_frsize if disk.f_favail or not disk.f_files else 0
+
+
+def lost_chips(host: Json) -> List[str]:
+    """access(2) asks the device cgroup too, and unlike open(2) wakes no card."""
+    return [path for path in host.get("chips", ()) if not os.access(path, os.R_OK | os.W_OK)]
+
+
+def obstacles(host: Json, order: Json) -> Iterator[str]:
+    lost = lost_chips(host)
+    if lost:
+        yield "its container has lost the device {}".format(", ".join(lost))
+    if order["is_shared"] and not _is_there(order["results"]):
+        yield "`storage` is not shared: {} cannot be seen here".format(order["results"])
+    for path in (STATE, "/", "/dev/shm", order["results"]):
+        if os.path.isdir(path) and free_bytes(path) < ROOM_BYTES:
+            yield "no space left on device under {}".format(path)
+
+
+def _is_there(path: str) -> bool:
+    """Listing each parent makes NFS forget that a name was missing."""
+    parent = os.path.dirname(path)
+    if parent != path and not os.path.isdir(path) and _is_there(parent):
+        os.listdir(parent)
+    return os.path.isdir(path)

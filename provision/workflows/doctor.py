@@ -1,0 +1,40 @@
+"""`doctor`."""
+
+from provision.cluster.accounts import login_account
+from provision.cluster.blueprint import draw
+from provision.cluster.gather import gather
+from provision.cluster.trust import key_files
+from provision.errors import BadInput
+from provision.health.checks.preflight import faults
+from provision.health.doctor import CHECKS, Diagnosis, diagnosis, run_checks
+from provision.health.exam import Exam, Remark
+from provision.image.supply import HERE, Origin, Supply
+from provision.remote import Fleet, Trust
+from provision.spec import Inventory
+
+
+def doctor(inventory: Inventory, *, trust: Trust | None = None) -> Diagnosis:
+    """One read-only pass over all hosts, and over the containers that are up."""
+    with Fleet(trust) as fleet:
+        supply = Supply(inventory, fleet)
+        facts, failures = gather(inventory, fleet, image=supply.name, need_all=False, patient=False)
+        remarks = {"hosts": list(faults(p for found in failures.values() for p in found))}
+        nodes = tuple(node for node in inventory.nodes if node.name in facts.hosts)
+        if not nodes:
+            remarks |= {name: [Remark("not checked", "", "no host answers")] for name in CHECKS}
+            return diagnosis(remarks, inventory.simulated)
+
+        answering = inventory.model_copy(update={"nodes": nodes})
+        held = {name: host.image for name, host in facts.hosts.items()}
+        origin, unsupplied = Origin("build", HERE), []
+        try:
+            architecture = facts.hosts[nodes[0].name].architecture
+            if any(held.values()) or nodes[0] is inventory.nodes[0]:  # the first host may build
+                origin = supply.origin(held, architecture, prefer_local=False)
+        except BadInput as error:
+            unsupplied = list(faults(error.problems))
+        want = draw(answering, facts, supply, origin, key_files(facts.stored))
+        account = login_account(inventory, fleet[nodes[0].name])
+        remarks |= run_checks(Exam(want, facts, fleet, inventory, account))
+        remarks["image"] += unsupplied
+        return diagnosis(remarks, inventory.simulated)

@@ -1,0 +1,105 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from provision.health.blame import Blame, blame
+from provision.health.checks import clock, network, preflight, storage
+from provision.health.doctor import diagnosis
+from provision.health.exam import Exam, Remark
+from provision.health.inside import data_paths, next_two, on_host
+from tests.cluster.imagined import bare, wanted, with_host, with_system
+from tests.spec.reading import read
+
+
+def probes(count, fails):
+    ring = next_two([f"h{number}" for number in range(count)])
+    return {(one, peer): not fails(one, peer) for one, peers in ring for peer in peers}
+
+
+def exam(facts, text=""):
+    want = wanted(facts, text)
+    return Exam(want, facts, None, want.inventory)
+
+
+@given(st.integers(3, 200), st.data(), st.sampled_from(["in", "out", "both"]))
+def test_one_bad_host_is_blamed_alone(count, data, way):
+    bad = f"h{data.draw(st.integers(0, count - 1))}"
+    passed = probes(count, lambda a, b: bad in {"in": [b], "out": [a], "both": [a, b]}[way])
+    assert list(blame(passed)) == [Blame(bad, inward=way != "out")]
+    assert len(passed) == 2 * count
+
+
+def test_a_single_link_names_both_its_ends():
+    assert list(blame(probes(5, lambda *pair: pair == ("h1", "h3")))) == [Blame("h3", True, "h1")]
+
+
+def test_a_port_shut_everywhere_blames_everyone():
+    assert {one.host for one in blame(probes(3, lambda *_: True))} == {"h0", "h1", "h2"}
+
+
+@pytest.mark.parametrize("deaf", ["h0", "h1"])
+def test_of_two_hosts_the_one_that_hears_nothing_is_blamed(deaf):
+    assert [one.host for one in blame(probes(2, lambda *_: True), [deaf])] == [deaf]
+
+
+def test_a_slow_answer_is_no_skew():
+    bounds = {
+        "a": (0, 1),
+        "b": (-0.2, 0.9),
+        "slow": (-9, 1),
+        "ahead": (20, 21),
+        "old": (-901, -900),
+    }
+    found = {remark.host: (remark.level, remark.cause) for remark in clock.judge(bounds)}
+    assert found == {
+        "ahead": ("warning", "its clock is 19 s ahead of its peers'"),
+        "old": ("fault", "its clock is 900 s behind its peers'"),
+    }
+
+
+@pytest.mark.parametrize("wrong", [(-61, -60), (60, 61)])
+def test_of_two_clocks_the_one_far_from_this_machines_is_wrong(wrong):
+    assert [remark.host for remark in clock.judge({"a": wrong, "b": (0, 1)})] == ["a"]
+
+
+def test_one_common_sign_proves_shared_storage():
+    signs = {
+        "local": {"folder 2 old"},
+        "cached": {"folder 7 earlier", "export nas:/x 7"},
+        "fresh": {"folder 7 now", "export nas:/x 7"},
+        "other-name": {"folder 7 now", "export 192.0.2.9:/x 7"},
+    }
+    assert list(storage.outsiders(signs)) == ["local"]
+
+
+def test_of_two_hosts_the_one_with_the_records_has_the_storage():
+    signs = {"a": {"folder 1 x"}, "b": {"folder 2 y", "epochs 9 17"}}
+    assert storage.outsiders(signs) == {"a": "b"}
+
+
+def test_the_odd_engine_and_the_odd_mtu_stand_out():
+    facts = with_system(with_host(bare(3), "gpu2", engine_version="26.1.5"), mtus={"eth0": 1400})
+    [skew] = [r for r in preflight.check_engine(exam(facts)) if r.level != "note"]
+    assert (skew.host, skew.cause) == ("gpu2", "has Docker 26.1; its peers have 20.10")
+    assert [remark.host for remark in network.check_mtu(exam(facts))] == ["gpu1"]
+    assert not list(network.check_mtu(exam(facts, "network: {mtu: 1400}")))
+
+
+def test_only_paths_that_are_read_count_as_data():
+    inventory = read(
+        "nodes: [a]\nmounts: ['/mnt/d:/data', '/ssd:/data/hot']\n"
+        "env: {PILE_DATASET_PATH: /data/hot/x, HF_DATASETS_CACHE: /c, PYTHONPATH: /p, DATA: 'x'}"
+    )
+    assert data_paths(inventory, inventory.nodes[0]) == {"/data/hot/x": "PILE_DATASET_PATH"}
+    assert [on_host(inventory, path) for path in ("/data/hot/x", "/database")] == ["/ssd/x", None]
+
+
+def test_what_was_not_checked_has_not_passed():
+    remarks = {
+        "a": [Remark("note", "n1", "v1")],
+        "b": [Remark("not checked", "n1", "no tool")],
+        "c": [Remark("not checked", "n3", "x"), *(Remark("fault", n, "y") for n in ("n1", "n2"))],
+    }
+    found = diagnosis(remarks, simulated=False)
+    assert found.checks == {"a": "passed", "b": "not checked", "c": "fault"}
+    assert [(entry.host, entry.hosts) for entry in found.findings] == [("n[1-2]", ["n1", "n2"])]
