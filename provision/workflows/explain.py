@@ -1,9 +1,7 @@
 """`explain`. A file needs no inventory, so SSH is imported only for a run."""
 
-import gzip
 import io
 import sys
-import zlib
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext
 from dataclasses import dataclass, field
@@ -11,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
 
 from provision.errors import BadInput, Problem
+from provision.formats.logs.files import pieces_of
 from provision.formats.logs.text import BLOCK
 from provision.formats.pasted import clean
 from provision.health.causes import Scan
@@ -84,14 +83,9 @@ def _of_run(run: "Run") -> Explanation:
 def _pieces(source: str) -> Iterator[bytes]:
     try:
         with nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as opened:
-            file = cast(io.BufferedReader, opened)
-            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
-            while data := stream.read1(BLOCK):
-                yield data
+            yield from pieces_of(cast(io.BufferedReader, opened))
     except EOFError:
         return  # a gzip file that a crash cut short
-    except (gzip.BadGzipFile, zlib.error) as error:
-        raise _refusal(source, f"its gzip data is damaged: {error}") from error
     except OSError as error:
         raise _refusal(source, f"cannot be read: {error.strerror}") from error
 

@@ -1,7 +1,9 @@
 """Reads a log from a file, which may be compressed, or a pipe."""
 
 import gzip
+import io
 import zlib
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +21,16 @@ _OTHER_ARCHIVES = {
 }
 
 
+def pieces_of(file: io.BufferedReader) -> Iterator[bytes]:
+    """Unpacked if it is gzip. Raises EOFError where that is cut short, after what precedes it."""
+    stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
+    try:
+        yield from iter(lambda: stream.read1(BLOCK), b"")  # `read` would lose what precedes a cut
+    except (gzip.BadGzipFile, zlib.error) as error:
+        cause = f"the gzip data is damaged: {error}"
+        raise BadInput(Problem(cause, "Copy the log again.", str(file.name))) from error
+
+
 def read_log(path: Path) -> TrainingLog:
     reader = LogReader()
     try:
@@ -28,15 +40,11 @@ def read_log(path: Path) -> TrainingLog:
                 if head.startswith(magic):
                     fix = "Unpack it first. Only gzip is read directly."
                     raise BadInput(Problem(f"this is a {kind} archive", fix, str(path)))
-            stream = gzip.GzipFile(fileobj=file) if head.startswith(_GZIP) else file
-            while data := stream.read1(BLOCK):  # `read` would lose what precedes a cut
+            for data in pieces_of(file):
                 reader.feed(data)
     except EOFError:
         log = reader.finish()
         return replace(log, notes=[*log.notes, "The gzip file ends early; it was read that far."])
-    except (gzip.BadGzipFile, zlib.error) as error:
-        problem = Problem(f"the gzip data is damaged: {error}", "Copy the log again.", str(path))
-        raise BadInput(problem) from error
     except OSError as error:
         cause = f"cannot read it: {error.strerror}"
         raise BadInput(Problem(cause, "Name a log file that you can read.", str(path))) from error

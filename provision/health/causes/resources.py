@@ -1,5 +1,6 @@
 """Memory, disks and devices."""
 
+from provision.accelerators.xids import FATAL
 from provision.health.causes.cause import Cause
 
 RESOURCES = (
@@ -120,7 +121,7 @@ RESOURCES = (
             r"fallen off the bus",
             r"Unable to determine the device handle for",
             r"GPU is lost",
-            r"NVRM: Xid \([^)\n]{0,40}\): (?:48|62|64|74|79|95|119|120|140)\b",
+            rf"NVRM: Xid \([^)\n]{{0,40}}\): (?:{'|'.join(map(str, FATAL))})\b",
             r"uncorrectable (?:ECC|NVLink) error",
             r"RmInitAdapter failed",
             r"amdgpu.{0,60}(?:GPU reset begin|device lost from bus)",

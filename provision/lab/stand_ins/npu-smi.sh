@@ -1,6 +1,16 @@
 #!/bin/sh
 # Stands in for Huawei's npu-smi, for the devices in sight.
-[ "$*" = info ] || { echo "SIMULATED npu-smi: it takes only \`info\`." >&2; exit 2; }
+chips=$(ls /dev | sed -n 's/^davinci\([0-9]\)/\1/p' | sort -n)
+if [ "$*" = 'info -t topo' ]; then
+    printf '     '; printf ' NPU%-4d' $chips; echo ' CPU Affinity'
+    for row in $chips; do
+        printf 'NPU%-2d' "$row"
+        for column in $chips; do [ "$row" = "$column" ] && printf ' X      ' || printf ' HCCS   '; done
+        echo " $((row / 4 * 24))-$((row / 4 * 24 + 23))"
+    done
+    exit
+fi
+[ "$*" = info ] || { echo "SIMULATED npu-smi: it takes only \`info [-t topo]\`." >&2; exit 2; }
 rule='+===========================+===============+====================================================+'
 cat <<END
 +------------------------------------------------------------------------------------------------+
@@ -10,7 +20,7 @@ cat <<END
 | Chip                      | Bus-Id        | AICore(%)   Memory-Usage(MB)  HBM-Usage(MB)        |
 $rule
 END
-for chip in $(ls /dev | sed -n 's/^davinci\([0-9]\)/\1/p' | sort -n); do
+for chip in $chips; do
     printf '| %-5d 910B2               | OK            | 90.0        %-17d 0    / 0             |\n' "$chip" $((30 + chip))
     printf '| 0                         | 0000:%02X:00.0  | 0           0    / 0          0    / 65536         |\n' $((16 + chip))
     echo "$rule"
