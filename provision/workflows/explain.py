@@ -86,6 +86,8 @@ def _pieces(source: str) -> Iterator[bytes]:
             yield from pieces_of(cast(io.BufferedReader, opened))
     except EOFError:
         return  # a gzip file that a crash cut short
+    except BadInput as error:
+        raise _refusal(source, error.problems[0].cause) from error
     except OSError as error:
         raise _refusal(source, f"cannot be read: {error.strerror}") from error
 
