@@ -59,6 +59,9 @@ NOISE = [
     "{'loss': 1.5, 'grad_norm': nan}",
     '    raise RuntimeError("CUDA out of memory")',
     "loss info: 3",
+    "epoch 0, best_loss: inf, best val loss = inf",
+    "ConnectionResetError(104, 'Connection reset by peer') thrown while requesting HEAD /x",
+    "git@forge.example: Permission denied (publickey).",
 ]
 MEMBERS = [
     {"host": f"gpu{n}", "container": f"glm-gpu{n}", "address": f"10.0.0.{n}", "slots": 4}
@@ -119,6 +122,23 @@ def test_an_error_that_training_outlives_is_no_cause():
     assert causes(caught, STEP) == [("missing_module", None)]
     assert causes(caught, *[STEP] * 3) == causes(caught, *[STEP] * 20_000) == []
     assert causes(caught, *[STEP] * 3, TIMEOUT) == [("collective_timeout", None)]
+
+
+def test_a_taken_port_that_training_outlives_is_not_the_masters():
+    taken = "OSError: [Errno 98] Address already in use"
+    assert causes(taken) == [("master_port_in_use", None)]
+    assert causes(taken, *[STEP] * 3) == []
+
+
+def test_ranks_that_a_dead_master_refuses_are_fallout():
+    refused = "gpu2: RuntimeError: Connection refused"
+    assert causes(refused, f"gpu1: {LINES['missing_file']}") == [("missing_file", "gpu1")]
+
+
+def test_slurms_and_the_toolkits_own_words():
+    assert causes("srun: error: gpu07: task 3: Out Of Memory") == [("host_oom", "gpu07")]
+    no_driver = "nvidia-container-cli: initialization error: load library failed: libnvidia-ml.so.1"
+    assert causes(no_driver) == [("no_device", None)]
 
 
 def test_a_diverged_loss_is_told_after_what_ended_the_run():

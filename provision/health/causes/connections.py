@@ -99,9 +99,12 @@ CONNECTIONS = (
         "often an earlier run (`glmctl runs`, `glmctl stop`).",
         signs=(
             r"failed to listen on any local network address",
-            r"Address already in use",
+            r"RuntimeError: .{0,300}Address already in use",
+            r"errno: 98 - Address already in use",
             r"EADDRINUSE",
         ),
+        hints=(r"Address already in use",),  # may be only a dashboard's port
+        survivable=True,
     ),
     Cause(
         "wrong_socket_ifname",

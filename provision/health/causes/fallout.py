@@ -52,6 +52,7 @@ FALLOUT = (
             r"Connection (?:reset|closed) by (?:remote )?peer",
             r"NCCL WARN .{0,200}(?:Connection (?:refused|timed out)|No route to host)",
             r"Got completion .{0,200}(?:error |status=)(?:5\b|IBV_WC_WR_FLUSH_ERR)",
+            r"RuntimeError: .{0,300}Connection refused",
             r"connectFullMesh failed",
             r"RendezvousConnectionError",
             r"DistNetworkError",

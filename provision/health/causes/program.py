@@ -3,6 +3,8 @@
 from provision.health.causes.cause import Cause, Weight
 
 _NAN = r"""(?:_value)?['"]?(?: value| is)?[ :=]+(?:tensor\()?['"]?[-+]?(?i:nan|inf)\b(?! iter)"""
+# The best loss so far starts out as infinity.
+_NOT_BEST = r"(?<![Bb]est[ _]loss)(?<![Bb]est[ _]val[ _]loss)(?<![Bb]est[ _]eval[ _]loss)"
 
 PROGRAM = (
     Cause(
@@ -71,7 +73,7 @@ PROGRAM = (
         "Go back to a checkpoint before this step, with a lower learning rate, a longer warm-up "
         "or bf16. `glmctl report` plots the loss.",
         signs=(
-            rf"loss{_NAN}",
+            rf"loss{_NOT_BEST}{_NAN}",
             rf"Loss{_NAN}",
             r"loss scale already at minimum",
             r"Minimum loss scale reached",

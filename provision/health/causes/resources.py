@@ -63,6 +63,7 @@ RESOURCES = (
             r"invoked oom-killer",
             r"oom-kill:constraint",
             r"Detected \d+ oom[-_]kill event",
+            r"srun: error: (\S+): tasks? [\d,-]+: Out Of Memory",
             r"OOMKilled(?!\W+false)",
             r"DefaultCPUAllocator: (?:can't allocate|not enough) memory",
             r"\[Errno 12\] Cannot allocate memory",
@@ -140,6 +141,7 @@ RESOURCES = (
             r"Found no NVIDIA driver",
             r"couldn't communicate with the NVIDIA driver",
             r"nvml error: driver not loaded",
+            r"load library failed: libnvidia-ml",
         ),
     ),
 )

@@ -14,6 +14,8 @@ NOISE = "|".join(
         r"Warning: (?!RLIMIT)|\bWARNING\b|\bW\d{4} \d\d:",
         r"\[W[ \d](?!.*0\.0\.0\.0:\d+ \(errno: 98)",  # torch tries IPv6, then IPv4
         r"import \w+ failed",
+        r"thrown while requesting |Retrying \(Retry\(",  # a download that is tried again
+        r"\bgit@\S+: Permission denied",  # no host of the job
         r"(?:^|: ) *(?:(?:raise|assert|if|elif|except|return) |print\(|# )",  # quoted source
         r" \.{8,} ",  # a dump of settings
     )
