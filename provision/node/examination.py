@@ -83,6 +83,8 @@ def _bounces(address: str, size: int) -> bool:
 
 
 def _state_of(path: str) -> str:
+    if not os.path.exists(path) and os.path.exists(path + ".idx"):
+        path += ".idx"  # Megatron names data by a prefix
     try:
         if not os.path.isdir(path):
             os.stat(path)

@@ -1,12 +1,15 @@
+import subprocess
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from provision.health.blame import Blame, blame
-from provision.health.checks import clock, network, preflight, storage
+from provision.health.checks import clock, containers, data, network, preflight, storage
 from provision.health.doctor import diagnosis
 from provision.health.exam import Exam, Remark
-from provision.health.inside import data_paths, next_two, on_host
+from provision.health.inside import data_paths, look_inside, next_two, on_host
+from provision.node import examination
 from tests.cluster.imagined import bare, wanted, with_host, with_system
 from tests.spec.reading import read
 
@@ -92,6 +95,21 @@ def test_only_paths_that_are_read_count_as_data():
     )
     assert data_paths(inventory, inventory.nodes[0]) == {"/data/hot/x": "PILE_DATASET_PATH"}
     assert [on_host(inventory, path) for path in ("/data/hot/x", "/database")] == ["/ssd/x", None]
+
+
+@pytest.mark.parametrize(("name", "state"), [("wiki_text", "there"), ("books_text", "missing")])
+def test_a_data_set_may_be_named_by_the_prefix_of_its_files(tmp_path, name, state):
+    (tmp_path / "wiki_text.idx").touch()
+    path = str(tmp_path / name)
+    on_the_host = subprocess.check_output(["sh", "-c", data._STATE_OF + 'state "$0"', path])
+    assert on_the_host.decode().strip() == examination._state_of(path) == state
+
+
+@pytest.mark.parametrize("check", [containers.check_shared_memory, containers.check_master_port])
+def test_a_silent_container_does_not_pass(check):
+    asked = exam(bare(2))
+    asked._done[look_inside] = {"gpu2": None}
+    assert [(remark.level, remark.host) for remark in check(asked)] == [("not checked", "gpu2")]
 
 
 def test_what_was_not_checked_has_not_passed():

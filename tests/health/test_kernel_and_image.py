@@ -98,6 +98,16 @@ def test_the_image_against_each_host(changes, driver, expected):
     assert [(r.level, r.host) for r in remarks if r.level != "note"] == expected
 
 
+def test_a_port_that_is_not_trained_on_needs_no_provider():
+    ports = (
+        Port("mlx5_0", True, "InfiniBand", None, rate_gbps=200),
+        Port("irdma0", True, "Ethernet", 1, rate_gbps=25),
+    )
+    drivers = dict.fromkeys(("gpu1", "gpu2"), "550.1")
+    remarks = image.judge(exam_of(with_system(bare(2), rdma=ports)), CONTENTS, drivers)
+    assert [remark.level for remark in remarks] == ["note"]
+
+
 def test_another_image_stands_out():
     facts = bare(3)
     for host, fingerprint in zip(facts.hosts, "baa", strict=True):

@@ -33,6 +33,7 @@ def check_state(exam: Exam) -> Iterator[Remark]:
 
 def check_shared_memory(exam: Exam) -> Iterator[Remark]:
     inventory, inside = exam.want.inventory, answers_inside(exam)
+    yield from _unseen(exam)
     size, where = inventory.container.shm, inventory.where("container", "shm")
     for member in exam.want.members:
         free = inside[member.name]["shm_free"] if member.name in inside else size
@@ -48,6 +49,8 @@ def check_shared_memory(exam: Exam) -> Iterator[Remark]:
 def check_master_port(exam: Exam) -> Iterator[Remark]:
     """glmctl picks a free one, but many scripts name their own."""
     inventory, inside = exam.want.inventory, answers_inside(exam)
+    if exam.want.overlay:  # else the host's own ports tell
+        yield from _unseen(exam)
     for member in exam.want.members:
         chosen = host_env(inventory, member.node).get("MASTER_PORT", "")
         port = int(chosen) if chosen.isdecimal() else DEFAULT_MASTER_PORT
@@ -59,6 +62,12 @@ def check_master_port(exam: Exam) -> Iterator[Remark]:
             cause = f"the master port {port} is taken, and no run holds this host"
             fix = "End what listens there, or have the script use $MASTER_PORT, which is free."
             yield Remark("warning", member.name, cause, fix)
+
+
+def _unseen(exam: Exam) -> Iterator[Remark]:
+    for host, answer in exam.once(look_inside).items():
+        if answer is None:
+            yield Remark("not checked", host, "its container gives no answer")
 
 
 def _is_busy(exam: Exam, host: str) -> bool:

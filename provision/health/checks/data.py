@@ -10,6 +10,7 @@ from provision.health.exam import Exam, Level, Remark
 from provision.health.inside import answers_inside, data_paths, on_host
 
 _STATE_OF = """state() {
+  [ -e "$1" ] || [ ! -e "$1.idx" ] || set -- "$1.idx"  # Megatron names data by a prefix
   if ! said=$(ls -dL "$1" 2>&1); then case $said in *denied*) echo closed ;; *) echo missing ;; esac
   elif [ ! -r "$1" ]; then echo closed
   elif [ -d "$1" ] && [ -z "$(find "$1/." ! -name . -print -quit)" ]; then echo empty

@@ -9,6 +9,7 @@ from typing import Any
 
 from provision.accelerators import ACCELERATORS
 from provision.accelerators.cuda import oldest_driver, release_of
+from provision.cluster.rdma import training_ports
 from provision.health.checks import card_survey
 from provision.health.exam import Exam, Remark, odd_ones
 from provision.runs.network import LIBRARIES
@@ -118,7 +119,7 @@ def _cuda(host: str, cuda: str, driver: str | None, has_compat: bool) -> Iterato
 def _rdma(exam: Exam, contents: Contents) -> Iterator[Remark]:
     providers = set(contents["providers"])
     for host, found in exam.facts.hosts.items():
-        devices = [port.device for port in found.system.rdma if port.up is not False]
+        devices = [port.device for port in training_ports(found.system.rdma)]
         needed = {match[0] for match in map(_PROVIDER.match, devices) if match}
         if not contents["verbs"]:
             lack = "libibverbs"
