@@ -75,6 +75,15 @@ def test_one_common_sign_proves_shared_storage():
     assert list(storage.outsiders(signs)) == ["local"]
 
 
+def test_equal_folders_on_two_machines_own_disks_are_not_shared():
+    signs = {
+        "server": {"folder 7 x", "disk 1"},
+        "client": {"folder 7 x", "export server:/x 7"},
+        "clone": {"folder 7 x", "disk 2"},
+    }
+    assert storage.outsiders(signs) == {"clone": "server"}
+
+
 def test_of_two_hosts_the_one_with_the_records_has_the_storage():
     signs = {"a": {"folder 1 x"}, "b": {"folder 2 y", "epochs 9 17"}}
     assert storage.outsiders(signs) == {"a": "b"}

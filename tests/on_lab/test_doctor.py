@@ -1,11 +1,13 @@
 """Real faults, several at a time: each is pinned to its host, and nothing else is said."""
 
+import re
 from contextlib import ExitStack, contextmanager
 
 import pytest
 
 from provision.lab import fit_cards
-from tests.support.glmctl import while_
+from tests.support.faults import blamed, throttled, while_
+from tests.support.glmctl import eventually
 
 pytestmark = pytest.mark.lab
 
@@ -96,7 +98,7 @@ def test_a_healthy_cluster_gives_no_warning(glmctl):
     told = glmctl("doctor").stdout
     assert "warning" not in told
     assert "simulated" in told
-    assert [line.split()[1] for line in told.splitlines() if line.startswith("reach")] == ["passed"]
+    assert {"reach", "image", "storage"} <= set(re.findall(r"(?m)^(\w+) +passed", told))
 
 
 def test_faults_of_a_running_cluster(glmctl):
@@ -127,6 +129,23 @@ def test_a_path_that_loses_full_packets_and_a_manager_behind_a_firewall(glmctl):
     rule = "PREROUTING -t raw -p tcp --syn --dport 2377 -j DROP"
     with broken(glmctl, (1, (f"iptables -I {rule}", f"iptables -D {rule}"))):
         assert_said(findings(glmctl), {("ports", 1): "Open 2377/tcp"})
+
+
+def test_nettest_passes_a_healthy_lab_and_names_a_host_at_a_tenth_of_its_rate(glmctl):
+    healthy = glmctl.json("nettest", "--seconds", "0.5")
+    assert (healthy["findings"], healthy["suspects"]) == ([], [])
+    assert healthy["overlay_cost"]["host_network"]["a_to_b_gbps"] > 0
+    assert healthy["all_reduce"]["state"] == "not checked"
+    assert "no torch" in healthy["all_reduce"]["reason"]
+
+    slow = glmctl.hosts[2]
+    with throttled(slow, healthy["usual_gbps"] / 10):
+        result = glmctl.json("nettest", "--seconds", "0.5", "--tcp-only", code=1)
+    assert blamed(result) == [("slow_host", slow.address)]
+    assert result["rounds"] <= 3
+    assert "tc qdisc" in result["findings"][0]["fix"]
+    for host in glmctl.hosts:
+        eventually(lambda host=host: not host.run("pgrep -f 'node.pyz [n]ettest'", check=False))
 
 
 def test_launch_checks_each_host_before_anything_starts(glmctl):

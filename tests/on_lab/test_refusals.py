@@ -4,7 +4,7 @@ from ipaddress import ip_network
 
 import pytest
 
-from tests.support.glmctl import while_
+from tests.support.faults import while_
 
 pytestmark = pytest.mark.lab
 

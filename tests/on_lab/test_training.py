@@ -76,6 +76,7 @@ def test_a_sweep_across_hosts_matches_the_loss_without_model_parallelism(glmctl)
     result = glmctl("launch", "smoke", "--sweep", "model_parallel=2,3")
     assert "using world size: 2 and model-parallel size: 2" in result.stderr
     assert "does not divide 2 devices" in result.stdout
+    assert "cross hosts" in result.stderr
     compared = glmctl.json("compare", "run-0001", "run-0002")
     assert compared["loss_max_difference"] < 1e-3
     report = glmctl.json("report")

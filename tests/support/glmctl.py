@@ -82,15 +82,6 @@ def cluster_on(lab, folder):
         lab.hosts[0].run("rm -rf /shared/*")
 
 
-@contextmanager
-def while_(host, breaking, mending):
-    host.run(breaking)
-    try:
-        yield
-    finally:
-        host.run(mending)
-
-
 def eventually(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (value := condition()):

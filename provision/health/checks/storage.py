@@ -15,7 +15,8 @@ LITTLE_BYTES = 2 << 30
 _SIGNS = """cd {storage} || exit
 echo "folder $(stat -L -c '%i %z' . | sed 's/ [-+][0-9]*$//')"
 case $(stat -f -c %T .) in nfs*|lustre|gpfs|ceph|*smb*|cifs|fhgfs|beegfs|wekafs)
-  echo "export $(df -P . | tail -n 1 | cut -d' ' -f1) $(stat -L -c %i .)" ;; esac
+  echo "export $(df -P . | tail -n 1 | cut -d' ' -f1) $(stat -L -c %i .)" ;;
+  ext*|xfs|btrfs|zfs|tmpfs|overlay*) echo "disk $(cat /proc/sys/kernel/random/boot_id)" ;; esac
 [ -d {name}/epochs ] && echo "epochs $(ls -i {name}/epochs | tail -n 1)"
 true"""
 
@@ -57,9 +58,17 @@ def check_sharing(exam: Exam) -> Iterator[Remark]:
 
 def outsiders(signs: Mapping[str, set[str]]) -> dict[str, str]:
     """Each host that shares no sign with the largest group, and that group's first host."""
+    disks = {host: s for host, found in signs.items() for s in found if s.startswith("disk ")}
+    signs = {host: found - {disks.get(host)} for host, found in signs.items()}
     counts = Counter(sign for found in signs.values() for sign in found)
     # Of two hosts, the one that has the cluster's records is right.
     best = max(counts, key=lambda sign: (counts[sign], sign.startswith("epochs")), default=None)
     inside = [host for host in signs if best in signs[host]]
     theirs = set().union(*(signs[host] for host in inside))
-    return {host: inside[0] for host in signs if inside and signs[host].isdisjoint(theirs)}
+    # Hosts cloned from one image have equal folders, but only one machine's own disk can be shared.
+    server = next((disks[host] for host in inside if host in disks), None)
+    return {
+        host: inside[0]
+        for host in signs
+        if inside and (signs[host].isdisjoint(theirs) or disks.get(host, server) != server)
+    }
