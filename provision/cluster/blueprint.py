@@ -20,6 +20,7 @@ from provision.spec import Inventory, Node
 
 # Away from Docker's own pools, and from where most sites start numbering.
 POOLS = ("10.213.0.0/16", "172.29.0.0/16", "192.168.192.0/18", "100.119.0.0/16")
+MANAGERS = 3
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class Overlay:
 class Blueprint:
     inventory: Inventory
     members: tuple[Member, ...]
+    managers: tuple[str, ...]
     overlay: Overlay | None  # None on the hosts' own network
     supply: Supply
     origin: Origin
@@ -87,6 +89,7 @@ def draw(
     return Blueprint(
         inventory=inventory,
         members=members,
+        managers=tuple(chosen_managers(facts)),
         overlay=_overlay(inventory, members, facts)
         if inventory.network.mode == "overlay"
         else None,
@@ -95,6 +98,13 @@ def draw(
         origin=origin,
         records_host=None if inventory.storage else (keepers or [members[0].name])[0],
     )
+
+
+def chosen_managers(facts: Facts) -> list[str]:
+    """Three from three hosts up; present managers keep their seats. Two would be worse than one."""
+    present = facts.managers()
+    hosts = sorted(facts.hosts, key=lambda host: host not in present)
+    return hosts[: MANAGERS if len(hosts) >= MANAGERS else 1]
 
 
 def _member(inventory: Inventory, node: Node, host: HostFacts) -> Member:

@@ -111,6 +111,7 @@ class Swarm:
     networks: tuple[Network, ...]
     supervisor: Service | None
     bystanders: tuple[str, ...]  # services, networks, secrets and configs that others made
+    heartbeat_nanoseconds: int
 
 
 @dataclass(frozen=True)

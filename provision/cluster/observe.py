@@ -157,7 +157,7 @@ def _container(host: Host, found: Json) -> Container:
 def observe_swarm(host: Host, ours: Names) -> Swarm:
     engine = host.engine
     networks = [n for n in engine.networks(filters={"scope": "swarm"}) if not n["Ingress"]]
-    services = engine.services()
+    spec, services = engine.inspect_swarm()["Spec"], engine.services()
     supervisors = [service for service in services if _is(ours, service["Spec"])]
     others = {
         "network": [network for network in networks if not _is(ours, network)],
@@ -171,6 +171,7 @@ def observe_swarm(host: Host, ours: Names) -> Swarm:
         networks=tuple(_network(network) for network in networks if _is(ours, network)),
         supervisor=_service(engine, supervisors[0]) if supervisors else None,
         bystanders=tuple(f"{kind} {x['Name']}" for kind, found in others.items() for x in found),
+        heartbeat_nanoseconds=spec["Dispatcher"].get("HeartbeatPeriod", 0),
     )
 
 

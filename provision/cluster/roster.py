@@ -25,6 +25,7 @@ def render_roster(want: Blueprint) -> bytes:
             "interface": member.interface if want.overlay is None else None,
             "rdma": [asdict(port) for port in member.rdma],
             "slots": member.slots,
+            "spare": member.node.spare,
             "ssh_host": member.node.host,
             "ssh": {
                 key: getattr(member.node.ssh, key)
@@ -37,6 +38,7 @@ def render_roster(want: Blueprint) -> bytes:
     roster = {
         "version": VERSION,
         "members": members,
+        "managers": sorted(want.managers),
         "ssh_port": want.ssh_port,
         "storage": inventory.storage,
         "checkpoints": CHECKPOINTS_FOLDER,

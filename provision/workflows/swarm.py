@@ -52,7 +52,7 @@ def swarm_up(
         if not dry_run:
             apply(plan, fleet)
             verify_mesh(want, fleet)
-            await_supervisor(want, facts, fleet)
+            await_supervisor(want, fleet)
         return replace(Changes.of(plan, dry_run), network=network)
 
 

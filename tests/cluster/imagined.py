@@ -23,6 +23,7 @@ from provision.cluster.facts import (
 from provision.cluster.phases import supervisor
 from provision.cluster.phases.container_request import container_request
 from provision.cluster.phases.files import files_by_host
+from provision.cluster.phases.swarm import HEARTBEAT_NANOSECONDS
 from provision.cluster.system import System
 from provision.cluster.trust import key_files
 from provision.image.identity import Image
@@ -114,4 +115,4 @@ def running(count: int, text: str = "") -> Facts:
     networks = (Network("n", overlay.name, overlay.digest, overlay.subnet),) if overlay else ()
     pinned_to = want.records_host and f"id-{want.records_host}"
     service = Service(supervisor._digest(want, IMAGE.fingerprint, pinned_to), "id-gpu1")
-    return replace(facts, swarm=Swarm("gpu1", nodes, networks, service, ()))
+    return replace(facts, swarm=Swarm("gpu1", nodes, networks, service, (), HEARTBEAT_NANOSECONDS))

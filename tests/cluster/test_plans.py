@@ -11,7 +11,6 @@ from provision.cluster.change import Phase
 from provision.cluster.checks import check_hosts
 from provision.cluster.facts import Facts, Membership
 from provision.cluster.names import Names
-from provision.cluster.phases.swarm import chosen_managers
 from provision.cluster.phases.teardown import Teardown
 from tests.cluster.imagined import bare, bare_host, running, wanted, with_host, with_system
 
@@ -57,7 +56,7 @@ def test_silence_on_containers_when_only_the_order_changes() -> None:
 
 @pytest.mark.parametrize(("count", "managers"), [(1, 1), (2, 1), (3, 3), (7, 3)])
 def test_managers(count: int, managers: int) -> None:
-    assert len(chosen_managers(bare(count))) == managers
+    assert len(wanted(bare(count)).managers) == managers
 
 
 def test_a_new_variable_only_rewrites_files() -> None:

@@ -11,7 +11,6 @@ from provision.cluster.blueprint import Blueprint, Overlay
 from provision.cluster.change import Change, retried
 from provision.cluster.facts import Facts, Network
 from provision.cluster.names import Names
-from provision.cluster.phases.swarm import chosen_managers
 from provision.errors import GlmctlError, Problem
 from provision.remote import Fleet
 
@@ -71,7 +70,7 @@ def needs_overlay(want: Blueprint, facts: Facts) -> bool:
 
 
 def plan_network(want: Blueprint, facts: Facts) -> Iterator[Change]:
-    manager = chosen_managers(facts)[0]
+    manager = want.managers[0]
     for network in stale_networks(want, facts):
         yield RemoveOverlay(manager, network)
     if want.overlay and needs_overlay(want, facts):

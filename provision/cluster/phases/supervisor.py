@@ -14,12 +14,15 @@ from provision.cluster.facts import Facts
 from provision.cluster.node_program import program_files
 from provision.cluster.phases.container_request import records_mount, volume_mount
 from provision.cluster.phases.network import needs_overlay
-from provision.cluster.phases.swarm import chosen_managers, node_id
+from provision.cluster.phases.swarm import node_id
 from provision.errors import GlmctlError, Problem
 from provision.image.identity import look_for
 from provision.remote import Fleet, naming
 
-SECOND = 10**9
+# Not at once, so that one that cannot start does not keep its engine busy.
+RESTART_NANOSECONDS = 250 * 10**6
+# It has nothing to save: all that it knows is in the records.
+GRACE_NANOSECONDS = 10**9
 PATIENCE_SECONDS = 90
 
 
@@ -55,12 +58,13 @@ class CreateSupervisor(Change):
             mounts=[state, records_mount(want)],  # type: ignore[list-item]
             healthcheck=Healthcheck(test=["NONE"]),
             stop_signal="SIGTERM",
+            stop_grace_period=GRACE_NANOSECONDS,
             init=True,
         )
         task = TaskTemplate(
             container,
-            restart_policy=RestartPolicy("any", delay=SECOND),
-            placement=[f"node.id=={pinned_to}"] if pinned_to else None,
+            restart_policy=RestartPolicy("any", delay=RESTART_NANOSECONDS),
+            placement=[_placement(pinned_to)],
             networks=[want.overlay.name if want.overlay else "host"],
         )
         label = {names.DIGEST: _digest(want, image.fingerprint if image else None, pinned_to)}
@@ -75,9 +79,15 @@ class CreateSupervisor(Change):
         )
 
 
+def _placement(pinned_to: str | None) -> str:
+    """On a manager, one that cannot reach the other managers knows that it will be replaced."""
+    return f"node.id=={pinned_to}" if pinned_to else "node.role==manager"
+
+
 def _digest(want: Blueprint, image: str | None, pinned_to: str | None) -> str:
     overlay = want.overlay and want.overlay.digest
-    return digest([image, pinned_to, overlay, records_mount(want), want.custodian, program_files()])
+    place = [_placement(pinned_to), overlay, records_mount(want)]
+    return digest([image, place, want.custodian, program_files()])
 
 
 def _is_current(want: Blueprint, facts: Facts) -> bool:
@@ -95,11 +105,11 @@ def plan_removal(want: Blueprint, facts: Facts) -> Iterator[Change]:
 
 def plan_supervisor(want: Blueprint, facts: Facts) -> Iterator[Change]:
     if not _is_current(want, facts):
-        yield CreateSupervisor(chosen_managers(facts)[0], want)
+        yield CreateSupervisor(want.managers[0], want)
 
 
-def await_supervisor(want: Blueprint, facts: Facts, fleet: Fleet) -> None:
-    manager = chosen_managers(facts)[0]
+def await_supervisor(want: Blueprint, fleet: Fleet) -> None:
+    manager = want.managers[0]
     engine, service = fleet[manager].engine, want.names.supervisor
 
     def is_running() -> bool:

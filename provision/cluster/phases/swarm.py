@@ -1,6 +1,6 @@
 """The swarm: who is in it, and who manages it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -17,9 +17,10 @@ from provision.cluster.names import Names
 from provision.errors import GlmctlError, Problem
 from provision.remote import Fleet
 
-MANAGERS = 3
 PORT = 2377
 PATIENCE_SECONDS = 60
+# A service leaves a dead host after three missed beats. Docker's own period is 5 s.
+HEARTBEAT_NANOSECONDS = 2 * 10**9
 
 
 def _endpoint(address: str) -> str:
@@ -40,12 +41,34 @@ class InitSwarm(Change):
 
     def apply(self, fleet: Fleet) -> None:
         engine, endpoint = self.engine(fleet), _endpoint(self.address)
-        engine.init_swarm(
-            endpoint, endpoint, swarm_spec=SwarmSpec(engine.api_version, labels=self.ours.labels)
+        spec = SwarmSpec(
+            engine.api_version,
+            labels=self.ours.labels,
+            dispatcher_heartbeat_period=HEARTBEAT_NANOSECONDS,
         )
+        engine.init_swarm(endpoint, endpoint, swarm_spec=spec)
         # Nothing is published. Without this network hosts join sooner, and 10.0.0.0/24 stays free.
         with suppress(APIError):
             retried(lambda: engine.remove_network("ingress"), 2)
+
+
+@dataclass(frozen=True)
+class SetHeartbeat(Change):
+    def __str__(self) -> str:
+        return "set the swarm's heartbeat to 2 s"
+
+    def apply(self, fleet: Fleet) -> None:
+        _update_swarm(
+            self.engine(fleet), {"Dispatcher": {"HeartbeatPeriod": HEARTBEAT_NANOSECONDS}}
+        )
+
+
+def _update_swarm(manager: docker.APIClient, settings: Mapping[str, object]) -> None:
+    def update() -> None:
+        found = manager.inspect_swarm()  # an update resets whatever it leaves out
+        manager.update_swarm(found["Version"]["Index"], found["Spec"] | settings)
+
+    retried(update, PATIENCE_SECONDS)
 
 
 @dataclass(frozen=True)
@@ -159,13 +182,6 @@ class ForgetNode(Change):
         retried(lambda: engine.remove_node(self.node, force=True), PATIENCE_SECONDS)
 
 
-def chosen_managers(facts: Facts) -> list[str]:
-    """Three from three hosts up; present managers keep their seats. Two would be worse than one."""
-    present = facts.managers()
-    hosts = sorted(facts.hosts, key=lambda host: host not in present)
-    return hosts[: MANAGERS if len(hosts) >= MANAGERS else 1]
-
-
 def _founder(want: Blueprint, facts: Facts) -> str:
     """A manager that is there from the first step."""
     return facts.swarm.witness if facts.swarm else want.members[0].name
@@ -195,8 +211,13 @@ def plan_founding(want: Blueprint, facts: Facts) -> Iterator[Change]:
             yield ForgetNode(founder, node.id, node.address)
 
 
+def plan_heartbeat(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    if facts.swarm and facts.swarm.heartbeat_nanoseconds != HEARTBEAT_NANOSECONDS:
+        yield SetHeartbeat(facts.swarm.witness)
+
+
 def _joins(want: Blueprint, facts: Facts, role: str) -> Iterator[Change]:
-    founder, managers = _founder(want, facts), chosen_managers(facts)
+    founder, managers = _founder(want, facts), want.managers
     seat = facts.swarm_node(founder)
     address = seat.address if seat else want.members[0].address
     for member in want.members:
@@ -227,7 +248,7 @@ def made_gateway(host: HostFacts) -> bool:
 
 def plan_roles(want: Blueprint, facts: Facts) -> Iterator[Change]:
     """Promotions first, so that the swarm is never without a manager."""
-    managers, present = chosen_managers(facts), facts.managers()
+    managers, present = want.managers, facts.managers()
     for host in managers:
         if (node := facts.swarm_node(host)) and host not in present:
             yield SetRole(host, node.id, "manager", _founder(want, facts))

@@ -14,7 +14,7 @@ from provision.cluster.names import Names
 from provision.cluster.phases.containers import RemoveContainer
 from provision.cluster.phases.network import RemoveOverlay
 from provision.cluster.phases.supervisor import RemoveSupervisor
-from provision.cluster.phases.swarm import ForgetNode, LeaveSwarm, chosen_managers, made_gateway
+from provision.cluster.phases.swarm import ForgetNode, LeaveSwarm, made_gateway
 from provision.remote import Fleet
 
 
@@ -85,7 +85,7 @@ def plan_departures(want: Blueprint, facts: Facts) -> Iterator[Change]:
 
 def plan_forgetting(want: Blueprint, facts: Facts) -> Iterator[Change]:
     for node in filter(None, map(facts.swarm_node, facts.departing)):
-        yield ForgetNode(chosen_managers(facts)[0], node.id, node.address)
+        yield ForgetNode(want.managers[0], node.id, node.address)
 
 
 def plan_supervisor(how: Teardown, facts: Facts) -> Iterator[Change]:
