@@ -7,11 +7,16 @@ import typer
 from provision.cli.options import Context, DryRun, Json, Settings, pairs, with_context
 from provision.cli.output import show_json, show_network, show_next, show_table
 from provision.cli.report import report_document, show_report, show_sweep
-from provision.cli.runs import show_end, to_stderr, to_stdout
+from provision.cli.runs import RunId, show_end, to_stderr, to_stdout
 
 if TYPE_CHECKING:
     from provision.report.model import Report
     from provision.workflows.launch import Launched, Trial
+
+Detach = Annotated[bool, typer.Option("--detach", "-d", help="Do not follow it.")]
+Restarts = Annotated[
+    str | None, typer.Option(metavar="N", help="Start it again after a fault, up to N times.")
+]
 
 
 @with_context
@@ -54,7 +59,12 @@ def launch(
         int | None, typer.Option(metavar="K", help="How many hosts; else all.")
     ] = None,
     priority: Annotated[int, typer.Option(metavar="P", help="The highest waits least.")] = 0,
-    detach: Annotated[bool, typer.Option("--detach", "-d", help="Do not follow it.")] = False,
+    restarts: Restarts = None,
+    hang_after: Annotated[
+        str | None,
+        typer.Option(metavar="10m|off", help="Count it as hung after this long without progress."),
+    ] = None,
+    detach: Detach = False,
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
@@ -76,6 +86,8 @@ def launch(
         secrets=secret or (),
         nodes=nodes,
         priority=priority,
+        restarts=restarts,
+        hang_after=hang_after,
     )
     inventory, trust = context.inventory, context.trust
     output = None if detach else to_stderr if as_json or sweep else to_stdout
@@ -92,14 +104,52 @@ def launch(
         _show_launched(context, launched, detach, as_json)
 
 
+@with_context
+def resume(
+    context: Context,
+    run: RunId = None,
+    restarts: Restarts = None,
+    detach: Detach = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Go on with a failed or stopped run from its newest complete checkpoint, and follow it."""
+    from provision.workflows.launch import resume
+
+    output = None if detach else to_stderr if as_json else to_stdout
+    resumed = resume(
+        context.inventory,
+        run,
+        restarts=restarts,
+        output=output,
+        dry_run=dry_run,
+        trust=context.trust,
+    )
+    if not dry_run:
+        _show_launched(context, resumed, detach, as_json)
+        return
+    if as_json:
+        show_json(asdict(resumed.run) | {"report": None})
+    else:
+        print(f"Would resume {resumed.run.id} from its newest complete checkpoint, if it has one.")
+    show_next("", dry_run=True)
+
+
 def _show_request(request: dict[str, Any], as_json: bool) -> None:
     from provision.spec import fold_hosts
 
     if as_json:
         show_json(request)
     else:
-        hosts = fold_hosts(member["host"] for member in request["members"])
+        members, recovery = request["members"], request["recovery"]
+        hosts = fold_hosts(member["host"] for member in members if not member.get("spare"))
         print(f"hosts: {request['nodes']} of {hosts}")
+        if spares := fold_hosts(member["host"] for member in members if member.get("spare")):
+            print(f"spares: {spares}")
+        print(f"restarts: {recovery['restarts']}")
+        seconds = recovery["hang_after"]
+        limit = {None: "judged by its steps", 0: "off"}.get(seconds) or f"{seconds:g}s"
+        print(f"hang_after: {limit}")
         for key in ("run_on", "workdir", "trainer", "stop_at_step", "code", "secrets", "command"):
             if request[key]:
                 print(f"{key}: {request[key]}")

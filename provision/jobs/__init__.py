@@ -8,12 +8,14 @@ from provision.jobs.launch_files import render_env_file, render_hostfile, shared
 from provision.jobs.layout import BadLayout, offline_workload
 from provision.jobs.presets import preset_model
 from provision.jobs.resolve import check_launch, is_preset, list_jobs, resolve_job
+from provision.jobs.restarts import SET_STORAGE, read_restarts, recovery_of
 from provision.jobs.settings import combinations
 from provision.jobs.site import Site, card_of, offline_site
 from provision.jobs.workload import Model, Workload
 
 __all__ = [
     "FABRICS",
+    "SET_STORAGE",
     "BadLayout",
     "Job",
     "Launch",
@@ -31,6 +33,8 @@ __all__ = [
     "offline_site",
     "offline_workload",
     "preset_model",
+    "read_restarts",
+    "recovery_of",
     "render_env_file",
     "render_hostfile",
     "resolve_job",

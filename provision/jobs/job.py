@@ -22,6 +22,8 @@ class Launch:
     secrets: Sequence[str] = ()  # names of variables in this process's environment
     nodes: int | None = None  # how many hosts; else all but the spares
     priority: int = 0
+    restarts: int | str | None = None  # as the job keys are written; else the job's own
+    hang_after: str | None = None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from provision.errors import BadInput, Problem
 from provision.jobs.edits import Edit, edited_files
 from provision.jobs.job import Job, Launch
 from provision.jobs.presets import PRESETS, unknown_job
+from provision.jobs.restarts import recovery_of
 from provision.jobs.settings import Settings
 from provision.jobs.site import SentCode, Site
 from provision.jobs.trainers import preset_job
@@ -68,6 +69,7 @@ def check_launch(inventory: Inventory, launch: Launch) -> None:
     if not 1 <= (hosts if launch.nodes is None else launch.nodes) <= hosts:
         cause = f"cannot have {launch.nodes} hosts: the cluster has {hosts}, not counting spares"
         raise BadInput(Problem(cause, f"Ask for 1 to {hosts}.", "--nodes"))
+    recovery_of(inventory, launch, is_preset(inventory, launch))
     if any("=" in name for name in launch.secrets):  # and its value is not repeated here
         fix = "Export the variable, and give only its name."
         raise BadInput(Problem("a secret must not be on a command line", fix, "--secret"))

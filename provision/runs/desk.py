@@ -39,6 +39,9 @@ class Desk:
     def account(self) -> Account:
         return login_account(self._inventory, self.host)
 
+    def member(self, host: str) -> dict[str, Any]:
+        return {key: self.members[host][key] for key in ("host", "container", "address", "slots")}
+
     def owns(self, run: Run) -> bool:
         return run.belongs_to(self.user, self.operator)
 
@@ -58,6 +61,25 @@ class Desk:
         )
         return answer["code"], answer["output"]
 
+    def resume(self, run: Run, secrets: Mapping[str, str], restarts: int | None) -> Run:
+        answer = self.ask(
+            "resume",
+            run=run.id,
+            user=self.user,
+            desk=self.member(self.host.name),
+            secrets=dict(secrets),
+            restarts=restarts,
+        )
+        if "refusal" in answer:
+            raise BadInput(Problem(answer["refusal"], "`glmctl runs` shows how it stands.", run.id))
+        return Run.from_record(answer)
+
+    def log_size(self, run: Run) -> int:
+        size = 0
+        while data := self.read(run, size, wait=0)[1]:
+            size += len(data)
+        return size
+
     def ask_to_stop(self, run: Run) -> None:
         self.ask("stop", run=run.id, user=self.user)
 
@@ -66,8 +88,10 @@ class Desk:
         answer = self.ask("read", run=run.id, offset=offset, wait=wait)
         return Run.from_record(answer["run"]), bytes.fromhex(answer["data"])
 
-    def follow(self, run: Run, output: Callable[[bytes], object], to_the_end: bool = True) -> Run:
-        offset, began, told, warned = 0, time.monotonic(), None, None
+    def follow(
+        self, run: Run, output: Callable[[bytes], object], to_the_end: bool = True, offset: int = 0
+    ) -> Run:
+        began, told, warned = time.monotonic(), None, None
         while True:
             run, data = self.read(run, offset, wait=1 if to_the_end else 0)
             offset += len(data)

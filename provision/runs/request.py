@@ -1,7 +1,7 @@
 """All that the supervisor needs to carry a run out, and that its record keeps."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from importlib.metadata import version
 from typing import Any
@@ -11,6 +11,8 @@ from provision.jobs import (
     Job,
     Launch,
     host_env,
+    is_preset,
+    recovery_of,
     render_env_file,
     render_hostfile,
     resolve_job,
@@ -51,8 +53,15 @@ def gather_luggage(inventory: Inventory, what: Launch) -> Luggage:
 
 
 def make_request(
-    inventory: Inventory, what: Launch, luggage: Luggage, desk: Desk, found: Survey
+    inventory: Inventory,
+    what: Launch,
+    luggage: Luggage,
+    desk: Desk,
+    found: Survey,
+    repeats: Sequence[Mapping[str, str]],
 ) -> Request:
+    """`repeats` are the causes of failure that a restart would only meet again."""
+    recovery = recovery_of(inventory, what, is_preset(inventory, what))
     code = luggage.code
     job = resolve_job(inventory, what, replace(found.site, code=code))
     members = _members(inventory, job, desk, found)
@@ -65,7 +74,7 @@ def make_request(
         "user": desk.user,
         "operator": desk.operator,
         "account": desk.account,
-        "desk": _member(desk, desk.host.name),
+        "desk": desk.member(desk.host.name),
         "nodes": len(found.site.slots),
         "priority": what.priority,
         "command": job.command,
@@ -83,6 +92,9 @@ def make_request(
         "needs": dict(job.needs),
         "writable": found.writable,
         "stop_at_step": job.stop_at_step,
+        "recovery": asdict(recovery) | {"repeats": list(repeats)},
+        "telemetry": None,
+        # Over the spares too, so that the file holds on whichever hosts an attempt gets.
         "env_file": _own_env_lines(code)
         + render_env_file(shared_env([member["env"] for member in members])),
         # Discovered values stay out of that file, which would override a script's own exports.
@@ -139,14 +151,10 @@ def _own_env_lines(code: Snapshot | None) -> str:
     return "".join(f"{line}\n" for line in lines if "=" in line and not line.startswith("#"))
 
 
-def _member(desk: Desk, host: str) -> dict[str, Any]:
-    return {key: desk.members[host][key] for key in ("host", "container", "address", "slots")}
-
-
 def _members(inventory: Inventory, job: Job, desk: Desk, found: Survey) -> list[dict[str, Any]]:
     members = []
     for node in (node for node in inventory.nodes if node.name in found.candidates):
-        member = _member(desk, node.name)
+        member = desk.member(node.name) | ({"spare": True} if node.spare else {})
         member["hostfile_line"] = render_hostfile([(member["container"], member["slots"])])
         members.append(member | {"env": host_env(inventory, node) | dict(job.env)})
     return members

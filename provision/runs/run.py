@@ -2,11 +2,36 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from provision.errors import BadInput, Problem
 
 FINAL_STATES = ("succeeded", "failed", "stopped")
+LOSSES = ("host_lost", "container_lost")
+
+Kind = TypeVar("Kind", bound="Run | Fault")
+
+
+def _from_record(kind: type[Kind], record: Mapping[str, Any]) -> Kind:
+    known = {item.name for item in fields(kind)}
+    return kind(**{key: value for key, value in record.items() if key in known})  # type: ignore[return-value]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What ended an attempt."""
+
+    kind: str
+    reason: str = ""
+    host: str | None = None  # None where the supervisor cannot tell
+    replaced_by: Mapping[str, str] | None = None  # a spare for each bad host
+
+    def __str__(self) -> str:
+        swaps = (
+            f"{spare} took the place of {bad}" for bad, spare in (self.replaced_by or {}).items()
+        )
+        is_named = not self.host or self.reason.startswith(self.host)
+        return "; ".join((self.reason if is_named else f"{self.host}: {self.reason}", *swaps))
 
 
 @dataclass(frozen=True)
@@ -18,6 +43,8 @@ class Run:
     hosts: list[str] = field(default_factory=list)
     state: str = "queued"
     restarts: int = 0
+    attempt: int = 1
+    attempts: list[dict[str, Any]] = field(default_factory=list)  # each with its steps and fault
     reason: str | None = None  # why it failed, or what it waits for
     failed_host: str | None = None
     exit_code: int | None = None
@@ -36,8 +63,7 @@ class Run:
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:
-        known = {item.name for item in fields(cls)}
-        return cls(**{key: value for key, value in record.items() if key in known})
+        return _from_record(cls, record)
 
     @property
     def launcher(self) -> str | None:
@@ -50,6 +76,23 @@ class Run:
     @property
     def is_over(self) -> bool:
         return self.state in FINAL_STATES
+
+    @property
+    def faults(self) -> list[tuple[int, Fault]]:
+        """With the number of the attempt that each one ended."""
+        ended = ((one["number"], one.get("fault")) for one in self.attempts)
+        return [(number, _from_record(Fault, fault)) for number, fault in ended if fault]
+
+    @property
+    def last_fault(self) -> Fault | None:
+        """None where the newest attempt met none, or has not begun."""
+        return dict(self.faults).get(self.attempt)
+
+    @property
+    def lost_hosts(self) -> set[str]:
+        """Those that the newest attempt to begin has lost, with their ranks."""
+        fault = dict(self.faults).get(self.attempts[-1]["number"]) if self.attempts else None
+        return {fault.host} if fault and fault.host and fault.kind in LOSSES else set()
 
     @property
     def is_unseen(self) -> bool:

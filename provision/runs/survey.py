@@ -58,7 +58,7 @@ class Container:
 class Survey:
     site: Site
     container: Container
-    candidates: Collection[str]  # the hosts that the run may be given
+    candidates: Collection[str]  # the hosts that the run may be given, spares included
     writable: list[str]  # mounts
     driver: str | None = None
     software: dict[str, str] | None = None
@@ -114,6 +114,8 @@ def survey(inventory: Inventory, desk: Desk, nodes: int | None, thorough: bool) 
     """Only a preset needs the thorough look, which waits for the vendor's tool."""
     container, everyone = Container(inventory, desk), _slots(inventory, desk)
     slots = dict(islice(everyone.items(), nodes))
+    spares = (node.name for node in inventory.nodes if node.spare and node.name in desk.members)
+    everyone |= {host: desk.members[host]["slots"] for host in spares}
     candidates = _interchangeable(everyone, slots) if thorough else list(everyone)
     writable = _writable_mounts(container)
     shared = inventory.storage_folder

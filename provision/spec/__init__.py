@@ -15,9 +15,11 @@ from provision.spec.model import (
     Node,
     SshSpec,
 )
-from provision.spec.values import check_env_name
+from provision.spec.refusal import Refusal
+from provision.spec.values import MANY_RESTARTS, check_env_name, parse_restarts, parse_silence
 
 __all__ = [
+    "MANY_RESTARTS",
     "CardSpec",
     "CodeSpec",
     "ContainerSpec",
@@ -28,10 +30,13 @@ __all__ = [
     "Mount",
     "NetworkSpec",
     "Node",
+    "Refusal",
     "SshSpec",
     "check_env_name",
     "find_inventory",
     "fold_hosts",
     "load_inventory",
     "parse_inventory",
+    "parse_restarts",
+    "parse_silence",
 ]

@@ -149,6 +149,8 @@ class JobSpec(Spec):
     code: CodeSpec | None = None
     outputs: tuple[values.OutputPath, ...] = ()
     secrets: tuple[values.EnvName, ...] = ()
+    restarts: values.Restarts = 0
+    hang_after: values.Silence | None = None
 
     @classmethod
     def _from_text(cls, text: str) -> object:

@@ -20,6 +20,9 @@ _ACCELERATOR_ALIASES = {"cuda": "nvidia", "mlu": "cambricon", "rocm": "amd", "np
 _RUN_VARIABLES = ("NNODES", "NODE_RANK", "NPROC_PER_NODE", "MASTER_ADDR", "MASTER_PORT")
 _OWN_FOLDERS = ("/glmctl", "/run/glmctl", "/job", "/var/lib/glmctl")
 _DOCKER_NETWORKS = ("bridge", "host", "none", "default", "container", "ingress", "docker_gwbridge")
+MANY_RESTARTS = 100  # what `true` means; the supervisor gives up sooner without progress
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)\s*(s|m|min|h|)")
 _SIZE = re.compile(r"([0-9]{1,19}(?:\.[0-9]{1,9})?)\s*(?:([kmgt])i?)?b?")
 
 
@@ -131,6 +134,28 @@ def _memlock(value: object) -> int:
     return -1 if str(value).lower() in ("unlimited", "-1") else _size(value)
 
 
+def parse_restarts(value: object) -> int:
+    """Raises Refusal unless it is a count, true or false."""
+    word = str(value).strip().lower()
+    if re.fullmatch(r"[0-9]{1,6}", word):
+        return int(word)
+    if word in ("true", "yes", "on", "false", "no", "off"):
+        return MANY_RESTARTS if word in ("true", "yes", "on") else 0
+    raise Refusal(
+        f"{quoted(value)} is not a number of restarts", "Write a count such as 3, true or false."
+    )
+
+
+def parse_silence(value: object) -> float:
+    """In seconds, and 0 for no limit. Raises Refusal unless it is a duration or off."""
+    word = str(value).strip().lower()
+    if word in ("off", "false", "no", "never"):
+        return 0
+    if match := _DURATION.fullmatch(word):
+        return float(match[1]) * _SECONDS[match[2]]
+    raise Refusal(f"{quoted(value)} is not a duration", "Write it like 90s, 10m or 2h, or off.")
+
+
 def _address(text: str) -> str:
     try:
         address = ip_address(text)
@@ -205,6 +230,8 @@ Port = Annotated[int, Field(ge=1, le=65535)]
 Slots = Annotated[int, Field(ge=1, le=1024)]
 Shm = Annotated[int, BeforeValidator(_shm)]
 Memlock = Annotated[int, BeforeValidator(_memlock)]
+Restarts = Annotated[int, BeforeValidator(parse_restarts)]
+Silence = Annotated[float, BeforeValidator(parse_silence)]
 
 LocalPath = Annotated[Path, BeforeValidator(_local_path)]
 HostPath = Annotated[Line, AfterValidator(_host_path)]

@@ -1,4 +1,4 @@
-"""`launch`, of one run or of a sweep."""
+"""`launch`, of one run or of a sweep, and `resume`."""
 
 import logging
 from collections.abc import Iterable, Mapping
@@ -7,13 +7,23 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from provision.cluster import roster
-from provision.errors import BadInput
-from provision.jobs import BadLayout, Launch, check_launch, combinations, is_preset
+from provision.errors import BadInput, Problem
+from provision.health.causes import repeating_causes
+from provision.jobs import (
+    SET_STORAGE,
+    BadLayout,
+    Launch,
+    check_launch,
+    combinations,
+    is_preset,
+    read_restarts,
+)
 from provision.remote import Trust
 from provision.report.model import Report
 from provision.runs.desk import Desk
-from provision.runs.request import Request, gather_luggage, make_request, submit
+from provision.runs.request import Luggage, Request, gather_luggage, make_request, submit
 from provision.runs.run import Run
+from provision.runs.secrets import secret_values
 from provision.runs.survey import Survey, survey
 from provision.spec import Inventory
 from provision.workflows.report import report_of_run
@@ -42,7 +52,7 @@ def launch(
     check_launch(inventory, what)
     luggage = gather_luggage(inventory, what)
     with connected_desk(inventory, trust) as desk:
-        request = make_request(inventory, what, luggage, desk, _survey(inventory, what, desk))
+        request = _request(inventory, what, luggage, desk, _survey(inventory, what, desk))
         _warn_of_network([request])
         run = submit(request, luggage, desk)
         return _see_through(desk, run, output, is_preset(inventory, what))
@@ -55,7 +65,7 @@ def launch_request(
     check_launch(inventory, what)
     luggage = gather_luggage(inventory, what)
     with connected_desk(inventory, trust) as desk:
-        request = make_request(inventory, what, luggage, desk, _survey(inventory, what, desk))
+        request = _request(inventory, what, luggage, desk, _survey(inventory, what, desk))
     _warn_of_network([request])
     return request
 
@@ -79,7 +89,7 @@ def sweep(
         requests, refusals = {}, {}
         for index, one in enumerate(launches):
             try:
-                requests[index] = make_request(inventory, one, luggage, desk, found)
+                requests[index] = _request(inventory, one, luggage, desk, found)
             except BadLayout as error:
                 refusals[index] = error.problems[0]
         if not requests:
@@ -100,6 +110,50 @@ def sweep(
         ]
 
 
+def resume(
+    inventory: Inventory,
+    run: str | None,
+    *,
+    restarts: int | str | None = None,
+    output: Output | None = None,
+    dry_run: bool = False,
+    trust: Trust | None = None,
+) -> Launched:
+    """Queue the next attempt of a failed or stopped run. With `output`, follow it to its end."""
+    count = None if restarts is None else read_restarts(restarts)
+    if not inventory.storage:
+        cause = "resuming needs shared `storage`, where every host finds the checkpoints"
+        raise BadInput(Problem(cause, f"{SET_STORAGE}; then launch again.", inventory.where()))
+    with connected_desk(inventory, trust) as desk:
+        found = desk.pick(run)
+        _check_resumable(found, desk.user)
+        request = desk.request(found)
+        secrets = secret_values(inventory, request["secrets"], {}, request["run_on"])
+        if dry_run:
+            return Launched(found)
+        offset = desk.log_size(found) if output else 0
+        queued = desk.resume(found, secrets, count)
+        return _see_through(desk, queued, output, bool(request.get("trainer")), offset)
+
+
+def _check_resumable(run: Run, user: str) -> None:
+    if not run.is_over:
+        fix = f"Follow it with `glmctl logs {run.id}`, or end it with `glmctl stop {run.id}`."
+        raise BadInput(Problem(f"{run.id} is still {run.state}", fix))
+    if run.state == "succeeded":
+        fix = "Start a new run with `glmctl launch`."
+        raise BadInput(Problem(f"{run.id} succeeded, so there is nothing to resume", fix))
+    if run.user not in (None, user):  # a damaged record has none, and says so when it is read
+        cause = f"{run.id} runs as {run.user}, and you are logged in as {user}"
+        raise BadInput(Problem(cause, f"Ask {run.launcher} to resume it."))
+
+
+def _request(
+    inventory: Inventory, what: Launch, luggage: Luggage, desk: Desk, found: Survey
+) -> Request:
+    return make_request(inventory, what, luggage, desk, found, repeating_causes())
+
+
 def _survey(inventory: Inventory, what: Launch, desk: Desk) -> Survey:
     found = survey(inventory, desk, what.nodes, thorough=is_preset(inventory, what))
     if not roster.matches(inventory, desk.roster):
@@ -112,11 +166,13 @@ def _warn_of_network(requests: Iterable[Request]) -> None:
         log.warning("%s", warning)
 
 
-def _see_through(desk: Desk, run: Run, output: Output | None, with_report: bool) -> Launched:
+def _see_through(
+    desk: Desk, run: Run, output: Output | None, with_report: bool, offset: int = 0
+) -> Launched:
     if output is None:
         return Launched(run)
     log.info("%s: %s. Ctrl-C stops following it, not the run.", run.id, run.job)
-    run = follow_run(desk, run, output)
+    run = follow_run(desk, run, output, offset=offset)
     if with_report and run.state == "succeeded":
         with suppress(BadInput):  # it logged no step
             return Launched(run, report_of_run(desk, run))

@@ -84,7 +84,9 @@ def stop(
     return found
 
 
-def follow_run(desk: Desk, run: Run, output: Output, to_the_end: bool = True) -> Run:
+def follow_run(
+    desk: Desk, run: Run, output: Output, to_the_end: bool = True, offset: int = 0
+) -> Run:
     """Passes the run's output on, and returns the run with what that output explains."""
     scan = Scan()
 
@@ -93,7 +95,7 @@ def follow_run(desk: Desk, run: Run, output: Output, to_the_end: bool = True) ->
         scan.feed(data)
 
     try:
-        run = desk.follow(run, scanned, to_the_end)
+        run = desk.follow(run, scanned, to_the_end, offset)
     except KeyboardInterrupt:
         log.info(
             "\n%s goes on. Follow it with `glmctl logs %s`, or end it with `glmctl stop %s`.",

@@ -1,0 +1,48 @@
+"""How often a run starts again after a fault, and how long it may be silent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+from provision.errors import BadInput, Problem
+from provision.jobs.job import Launch
+from provision.spec import MANY_RESTARTS, Inventory, Refusal, parse_restarts, parse_silence
+
+Value = TypeVar("Value")
+
+SET_STORAGE = "Set `storage` to a folder that all hosts share, and run `glmctl swarm up`"
+
+
+@dataclass(frozen=True)
+class Recovery:
+    restarts: int
+    hang_after: float | None  # seconds; None: judged by the run's own steps; 0: never
+    prints_steps: bool
+
+
+def recovery_of(inventory: Inventory, launch: Launch, is_preset: bool) -> Recovery:
+    """A user's job restarts only if asked to, since it might overwrite its own checkpoints."""
+    own = inventory.jobs.get(launch.job or "")
+    restarts = own.restarts if own else MANY_RESTARTS if is_preset and inventory.storage else 0
+    hang_after = own.hang_after if own else None
+    if launch.restarts is not None:
+        restarts = read_restarts(launch.restarts)
+    if launch.hang_after is not None:
+        hang_after = _option("--hang-after", parse_silence, launch.hang_after)
+    if restarts and not inventory.storage:
+        in_file = inventory.where("jobs", launch.job or "", "restarts")
+        cause = "restarts need shared `storage`, where every host finds the checkpoints"
+        fix = f"{SET_STORAGE}; or launch with --restarts 0."
+        raise BadInput(Problem(cause, fix, in_file if launch.restarts is None else "--restarts"))
+    return Recovery(restarts, hang_after, prints_steps=is_preset)
+
+
+def read_restarts(typed: int | str) -> int:
+    return _option("--restarts", parse_restarts, typed)
+
+
+def _option(name: str, parse: Callable[[object], Value], typed: object) -> Value:
+    try:
+        return parse(typed)
+    except Refusal as refusal:
+        raise BadInput(Problem(refusal.cause, refusal.fix, name)) from refusal
