@@ -24,6 +24,8 @@ class Amd(Accelerator):
         'env PATH="$PATH:/opt/rocm/bin" rocm-smi --showproductname --showmeminfo vram'
         " --showtemp --showpower --showuse --showdriverversion"
     )
+    device_pattern = r"^GPU\[\d+\]\s*: VRAM Total Memory"
+    failure_pattern = "Driver not initialized|No AMD GPUs"
     pci_vendor = "0x1002"
     checkup_commands = MappingProxyType(
         {"cards": read_command, "ECC errors": f"grep -H ^ue: {ECC_COUNTERS}"}

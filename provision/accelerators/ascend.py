@@ -18,6 +18,8 @@ class Ascend(Accelerator):
         f'env LD_LIBRARY_PATH="{LIBRARIES}/common:{LIBRARIES}/driver'
         '${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}" npu-smi info'
     )
+    device_pattern = r"^\|[^|\n]*\| *(?:\w{4}:\w\w:\w\w\.\w|NA) *\|[^|\n]*\|$"
+    failure_pattern = "dcmi module initialize failed"
     topology_command = f"{read_command} -t topo"
     pci_vendor = "0x19e5"
     idle_memory_mib = 5 * 1024  # an idle 910B shows over 3 GiB in use

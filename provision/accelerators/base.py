@@ -48,6 +48,10 @@ class Accelerator:
     backend: str  # of torch.distributed
     tool: str  # the vendor's status program
     read_command: str = ""  # a shell line for the container, whose output `read` takes
+    # What a host looks for in that output during a run, having no `read`:
+    device_pattern: str = ""  # matches once for each device
+    lost_pattern: str = ""  # a line which says that one is lost
+    failure_pattern: str = ""  # one which means the same, but only if the tool worked before
     topology_command: str = ""  # one for the host, which prints a matrix of links
     pci_vendor: str = ""  # as sysfs writes it
     chip_path: str  # "{}" stands for a number

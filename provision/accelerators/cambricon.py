@@ -14,6 +14,7 @@ class Cambricon(Accelerator):
     tool = "cnmon"
     backend = "cncl"
     read_command = "cnmon"
+    device_pattern = r"^\| *\d+ +\S+ +MLU"
     pci_vendor = "0xcabc"
     chip_path = "/dev/cambricon_dev{}"
     shared_devices = ("/dev/cambricon_ctl", "/dev/cambricon_gdr")

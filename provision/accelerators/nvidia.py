@@ -24,6 +24,9 @@ class Nvidia(Accelerator):
     tool = "nvidia-smi"
     tools = (tool, HOOK)
     read_command = f"nvidia-smi --query-gpu={','.join(QUERY)} --format=csv"
+    device_pattern = r"^[^,\n]*, (?:\d+ MiB|\[[^,\n]*\]),"
+    lost_pattern = "GPU is lost|GPU requires reset|Unable to determine the device handle"
+    failure_pattern = "Failed to initialize NVML|No devices were found|has failed because"
     topology_command = "nvidia-smi topo -m"
     pci_vendor = "0x10de"
     logs_xids = True
