@@ -38,6 +38,7 @@ class Settings(BaseModel):
     model_parallel: _Count | None = None
     cards: _Count | None = None
     log_interval: _Count | None = None
+    save_interval: _Count | None = None
     trainer: Literal["builtin", "thudm", "vendor"] | None = None
     data: _Path | None = None
     language_model: _Path | None = None

@@ -21,13 +21,14 @@ def job_for(training: Training) -> Job:
     needs = training.data_set() if data or preset.needs_data else {}
     if not needs and not preset.is_lab_sized:
         log.warning("no data set is given (--set data=PATH), so it trains on a small built-in text")
-    interval = preset.save_interval
+    interval = training.save_interval
     line = command(
         training.launcher,
         f"{PROGRAM} --vocab-size {preset.model.vocabulary}",
         *training.flags,
         f"--train-data {data}" if data else "",
         f'--save "$GLMCTL_SAVE_DIR" --save-interval {interval}' if interval else "",
+        '${GLMCTL_RESUME_FROM:+--load "$GLMCTL_RESUME_FROM"}' if interval else "",
     )
     env = {"OMP_NUM_THREADS": "1"} if preset.is_lab_sized else {}
     return replace(training.job, command=line, env=env, files=training.files, needs=needs)

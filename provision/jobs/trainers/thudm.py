@@ -43,7 +43,7 @@ def job_for(training: Training) -> Job:
         preset.upstream_flags,
         f"--distributed-backend {backend}",
         "--resume-dataloader --eval-interval 1000000 --eval-iters 1",
-        saving_flags(training) if preset.save_interval else "",
+        saving_flags(training) if training.save_interval else "",
     )
     return replace(
         training.job,
@@ -55,10 +55,12 @@ def job_for(training: Training) -> Job:
     )
 
 
-def saving_flags(training: Training) -> str:
+def saving_flags(training: Training, quote: str = '"') -> str:
     # Each rank names the folder by its own clock, unless told to load from one that is not there.
-    flags = f"--save $GLMCTL_SAVE_DIR --load $GLMCTL_SAVE_DIR/{training.job.name}"
-    return f"{flags} --save-interval {training.preset.save_interval or 10**6}"
+    # Either way it saves under --save, in a folder with the last name of --load.
+    load = f"${{GLMCTL_RESUME_FROM:-$GLMCTL_SAVE_DIR/{training.job.name}}}"
+    interval = training.save_interval or 10**6
+    return f"--save {quote}$GLMCTL_SAVE_DIR{quote} --load {quote}{load}{quote} --save-interval {interval}"
 
 
 def _constant(training: Training, file: str, old: str, new: str, variable: str) -> Edit:

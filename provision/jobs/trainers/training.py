@@ -32,6 +32,10 @@ class Training:
         return self.settings.log_interval or min(self.preset.log_interval, at_least_ten_lines)
 
     @property
+    def save_interval(self) -> int | None:
+        return self.settings.save_interval or self.preset.save_interval
+
+    @property
     def files(self) -> dict[str, str]:
         values = {"adam": json.dumps({**self.preset.adam, "weight_decay": 0.1})}
         return {"ds_config.json": render_template("ds_config.json.j2", training=self, **values)}

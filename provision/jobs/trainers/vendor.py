@@ -61,7 +61,9 @@ def job_for(training: Training) -> Job:
             "the start of the line that calls deepspeed",
         )
     )
-    text = render_template("overrides.sh.j2", training=training, saving=saving_flags(training))
+    # The scripts split their options at spaces, and only some would read quotes.
+    saving = saving_flags(training, quote="")
+    text = render_template("overrides.sh.j2", training=training, saving=saving)
     return replace(
         training.job,
         command=f"{data.prelude}bash {script} {_arguments(training)}".rstrip(),
