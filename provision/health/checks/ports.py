@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 
 from provision.cluster.blueprint import Member
-from provision.cluster.phases.swarm import chosen_managers
 from provision.health.blame import Blame, Pair, blame
 from provision.health.exam import Exam, Level, Remark
 from provision.health.inside import next_two
@@ -30,7 +29,7 @@ knock() {
 
 def check(exam: Exam) -> Iterator[Remark]:
     members = [member for member in exam.want.members if member.interface]
-    managers = [m for m in members if m.name in chosen_managers(exam.facts)]
+    managers = [m for m in members if m.name in exam.want.managers]
     knocks = {
         member.name: list(
             dict.fromkeys(
