@@ -18,6 +18,7 @@ from provision.cli import (
     report,
     runs,
     swarm,
+    top,
     topo,
     transfer,
 )
@@ -45,6 +46,7 @@ app.command(cls=WithWords)(launch.launch)
 app.command()(runs.runs)
 app.command()(runs.logs)
 app.command()(runs.stop)
+app.command()(top.top)
 app.command()(launch.resume)
 app.command("exec", cls=WithWords)(execute.execute)
 app.command()(execute.shell)

@@ -217,6 +217,9 @@ def _show_sheet(sheet: "Sheet") -> None:
     if sheet.verdict:
         headline = ", ".join(f"{name} {value}" for name, value in sheet.highlights)
         _show_lines([_styled(headline, bold=True), sheet.verdict] if headline else [sheet.verdict])
+    for timeline in sheet.timelines:
+        _show_lines([_styled(timeline.title, bold=True)])
+        show_table(timeline.columns, timeline.rows)
     _show_lines(_remarks(sheet))
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from provision.formats.logs import Step
 from provision.report.comparison import Comparison
+from provision.report.history import spent_on, training_share
 from provision.report.model import Report
 from provision.report.notes import notes_on
 
@@ -23,6 +24,9 @@ def summary(report: Report) -> dict[str, Any]:
         "version": VERSION,
         **asdict(report.figures),
         "final_loss": report.final_loss,
+        "energy": asdict(report.energy) if report.energy else None,
+        "training_share": training_share(report.attempts),
+        "seconds": asdict(spent) if (spent := spent_on(report.attempts)) else None,
         "step_ms_spread": asdict(timing.ms) if timing and timing.ms else None,
         "window": report.window,
         "window_used": timing.used if timing else None,
@@ -35,6 +39,8 @@ def summary(report: Report) -> dict[str, Any]:
         "software": dict(report.software),
         "settings": asdict(report.settings),
         "log": asdict(report.log),
+        "attempts": [asdict(attempt) for attempt in report.attempts],
+        "telemetry": asdict(report.telemetry) if report.telemetry else None,
     }
     return dict(_strict(document))
 

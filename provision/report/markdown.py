@@ -21,6 +21,7 @@ def markdown(sheet: Sheet) -> str:
         ", ".join(f"{name}: **{value}**" for name, value in sheet.highlights) * bool(sheet.verdict),
         escape(sheet.verdict or ""),
         "\n".join(remarks),
+        *map(_table, sheet.timelines),
         *map(_table, sheet.facts),
     ]
     return "\n\n".join(filter(None, blocks)) + "\n"

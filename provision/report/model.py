@@ -7,9 +7,11 @@ from functools import cached_property
 
 from provision.formats.logs import Step
 from provision.report.curves import Point, thin
+from provision.report.energy import Energy, Telemetry, energy_of
 from provision.report.facts import Hardware, Logged, Origin, Settings
 from provision.report.figures import Figures, why_missing, work_out
-from provision.report.timing import BENCHMARK_WINDOW, Timing, Window, time_steps
+from provision.report.history import Attempt
+from provision.report.timing import BENCHMARK_WINDOW, Timing, Window, numbered_range, time_steps
 
 
 @dataclass(frozen=True)
@@ -22,10 +24,21 @@ class Report:
     software: Mapping[str, str] = field(default_factory=dict)
     window: Window = BENCHMARK_WINDOW
     conflicts: tuple[str, ...] = ()  # where the log contradicts what was said of it
+    attempts: tuple[Attempt, ...] = ()
+    telemetry: Telemetry | None = None
 
     @cached_property
     def timing(self) -> Timing | None:
-        return time_steps(self.steps, self.window)
+        warm_ups = {attempt.first_step for attempt in self.attempts[1:] if attempt.first_step}
+        return time_steps(self.steps, self.window, warm_ups)
+
+    @cached_property
+    def energy(self) -> Energy | None:
+        if not self.telemetry:
+            return None
+        trained, batch = numbered_range(self.steps), self.settings.global_batch
+        samples = (trained.last - trained.first + 1) * batch if trained and batch else None
+        return energy_of(self.telemetry, samples, self.settings.sequence_length, self.hardware)
 
     @cached_property
     def figures(self) -> Figures:

@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
+from provision.report.energy import ENOUGH_COVERAGE
 from provision.report.model import Report
 
 
 def notes_on(report: Report) -> list[str]:
-    told = (*_cards(report), *report.conflicts, *_window(report), *_meaning(report), *_log(report))
+    told = (*_cards(report), *report.conflicts, *_window(report), *_meaning(report))
+    told += (*_energy(report), *_log(report))
     return [text[:1].upper() + text[1:].removesuffix(".") + "." for text in told]
 
 
@@ -35,12 +37,21 @@ def _meaning(report: Report) -> Iterator[str]:
         )
 
 
+def _energy(report: Report) -> Iterator[str]:
+    if not report.energy:
+        return
+    if report.energy.simulated:
+        yield "energy, power, temperature, use and memory are what the simulated cards made up"
+    if report.energy.coverage < ENOUGH_COVERAGE:
+        yield f"power was sampled for {report.energy.coverage:.0%} of the run, and energy is of that"
+
+
 def _log(report: Report) -> Iterator[str]:
     log = report.log
     if report.origin.state not in (None, "succeeded"):
         yield f"the run's state is {report.origin.state}, and this covers what it had logged"
     events = {
-        "restarts": log.restarts,
+        "restarts": len(report.attempts) - 1 if report.attempts else log.restarts,
         "skipped steps": log.skipped_steps,
         "steps with a NaN loss": log.nan_steps,
     }

@@ -12,6 +12,7 @@ from provision.assets import TEMPLATES
 from provision.errors import Problem
 from provision.report.comparison import FIRST_COMPARED_STEP, TOLERANCE
 from provision.report.curves import Point
+from provision.report.energy import CURVES
 from provision.report.sheet import Sheet
 from provision.report.wiring import SIMULATED, Panel, census, diagram, shade, source_notes
 
@@ -24,6 +25,7 @@ _PAGES = Environment(
 )
 _PAGES.globals.update(diagram=diagram, shade=shade)
 _DOTTED_UP_TO = 30  # points
+_TIME_UNITS = (("day", 86400), ("hour", 3600), ("minute", 60))
 
 
 def page(sheet: Sheet) -> str:
@@ -37,6 +39,9 @@ def page(sheet: Sheet) -> str:
         title=sheet.title,
         panels=list(_panels(sheet)),
         plots={title: plot for title, plot in plots.items() if plot},
+        telemetry=list(_telemetry_plots(sheet)),
+        has_energy=any(report.energy for report in reports),
+        has_attempts=any(report.attempts for report in reports),
         windows=dict.fromkeys(str(report.window) for report in reports),
         simulated=any(report.hardware.simulated for report in reports),
         first_compared_step=FIRST_COMPARED_STEP,
@@ -76,6 +81,19 @@ def _panels(sheet: Sheet) -> Iterator[Panel]:
             yield Panel(title, topology, notes, hardware.topology_warnings)
 
 
+def _telemetry_plots(sheet: Sheet) -> Iterator[tuple[str, str, Markup]]:
+    """Each with its title, and what its axis counts."""
+    sides = [report.telemetry.curves if report.telemetry else {} for report in sheet.sides.values()]
+    longest = max((x for curves in sides for curve in curves.values() for x, _ in curve), default=0)
+    unit, seconds = next(((u, s) for u, s in _TIME_UNITS if longest > 3 * s), ("second", 1))
+    simulated = any(report.hardware.simulated for report in sheet.sides.values())
+    for key, title in CURVES.items():
+        scaled = [[(x / seconds, y) for x, y in curves.get(key, ())] for curves in sides]
+        if plot := _plot(scaled, from_zero=True):
+            made_up = simulated and not title.startswith("Host")
+            yield title, f"by {unit}" + ", simulated" * made_up, plot
+
+
 def _plot(curves: Sequence[Sequence[Point]], from_zero: bool) -> Markup | None:
     """Holds only numbers, so it needs no escaping. The page adds the legend and the styles."""
     values = [y for curve in curves for _, y in curve]
@@ -92,7 +110,7 @@ def _plot(curves: Sequence[Sequence[Point]], from_zero: bool) -> Markup | None:
         max_scale=7,
         min_scale=3,
         truncate_label=-1,
-        range=(0, 1.1 * max(values)) if from_zero else None,
+        range=(0, 1.1 * max(values) or 1) if from_zero else None,
         style=pygal.style.Style(label_font_size=11, major_label_font_size=11),
         css=[],
         js=[],

@@ -1,12 +1,13 @@
 """A report without host names, user names and paths."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
 from provision.formats.topology import Topology
 from provision.report.facts import Origin
+from provision.report.history import Attempt
 from provision.report.model import Report
 
 _PATH = r"(?<![\w/])(?:~\w*|\.{1,2})?/[^\s,;]+"
@@ -18,8 +19,10 @@ T = TypeVar("T")
 def redacted(report: Report) -> Report:
     """Drops the fields that may hold anything, and scrubs the text that is left."""
     origin = report.origin
-    short = (host.partition(".")[0] for host in origin.hosts if not host[:1].isdigit())
-    names = sorted(filter(None, {origin.user, *origin.hosts, *short}), key=len, reverse=True)
+    hosts = dict.fromkeys((*_hosts_of(report.attempts), *origin.hosts))
+    aliases = {host: f"host-{number}" for number, host in enumerate(hosts, 1)}
+    short = (host.partition(".")[0] for host in hosts if not host[:1].isdigit())
+    names = sorted(filter(None, {origin.user, *hosts, *short}), key=len, reverse=True)
     known = [rf"(?<![A-Za-z0-9]){re.escape(name)}(?![A-Za-z0-9])" for name in names]
     private = re.compile("|".join([_PATH, *known]))
 
@@ -53,7 +56,27 @@ def redacted(report: Report) -> Report:
         ),
         settings=scrubbed(report.settings, "job"),
         software={name: scrub(version) for name, version in report.software.items()},
+        attempts=tuple(_anonymous(attempt, aliases) for attempt in report.attempts),
     )
+
+
+def _hosts_of(attempts: Sequence[Attempt]) -> Iterable[str]:
+    for attempt in attempts:
+        yield from attempt.hosts
+        if fault := attempt.fault:
+            swaps = fault.replaced_by or {}
+            yield from filter(None, (fault.host, *swaps, *swaps.values()))
+
+
+def _anonymous(attempt: Attempt, aliases: Mapping[str, str]) -> Attempt:
+    """A fault's reason may quote any line of the log, so only its kind is kept."""
+    fault = attempt.fault and replace(
+        attempt.fault,
+        reason=None,
+        host=aliases.get(attempt.fault.host or ""),
+        replaced_by={aliases[a]: aliases[b] for a, b in (attempt.fault.replaced_by or {}).items()},
+    )
+    return replace(attempt, hosts=tuple(aliases[host] for host in attempt.hosts), fault=fault)
 
 
 def _with_numbered_nics(topology: Topology) -> Topology:

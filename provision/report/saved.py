@@ -13,7 +13,9 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from provision.errors import BadInput, Problem
 from provision.formats.logs import Step
 from provision.report.documents import STEPS_OPEN, VERSION
+from provision.report.energy import Telemetry
 from provision.report.facts import Count, Hardware, Logged, Origin, Settings
+from provision.report.history import Attempt
 from provision.report.model import Report
 from provision.report.timing import Window
 
@@ -43,6 +45,8 @@ class _Saved(BaseModel):
     software: dict[str, str]
     window: Window
     conflicts: tuple[str, ...]
+    attempts: tuple[Attempt, ...] = ()
+    telemetry: Telemetry | None = None
     steps: list[_Line]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from provision.report.accounts import account_rows, timeline_rows
 from provision.report.comparison import FIRST_COMPARED_STEP, TOLERANCE, Comparison
 from provision.report.figures import ratio
 from provision.report.model import Report
@@ -30,6 +31,7 @@ class Sheet:
     notes: Sequence[str]
     verdict: str | None = None
     warnings: Sequence[str] = field(default_factory=list)
+    timelines: Sequence[Table] = ()
 
 
 def sheet_of(subject: Report | Comparison) -> Sheet:
@@ -44,6 +46,7 @@ def _of_report(report: Report) -> Sheet:
         (title, figure(report, key), missing.get(key) or _remark(report, key))
         for key, title in FIGURES.items()
     ]
+    rows += [(title, *cells) for title, cells in account_rows(report).items()]
     return Sheet(
         title=f"Training report: {name}",
         subtitle=describe(report),
@@ -52,6 +55,7 @@ def _of_report(report: Report) -> Sheet:
         results=Table("Results", ("figure", "value", ""), rows),
         facts=_facts({"": report}),
         notes=[printable(note) for note in notes_on(report)],
+        timelines=_timelines({"Timeline": report}),
     )
 
 
@@ -77,6 +81,11 @@ def _of_comparison(comparison: Comparison) -> Sheet:
 
     rows = [figure_row(key) for key in FIGURES]
     rows[1:1] = [row("spread", _deviation), row("timed", _timed)]
+    accounts = [account_rows(side) for side in sides.values()]
+    rows += [
+        (title, *(own.get(title, ("-",))[0] for own in accounts), "")
+        for title in accounts[0] | accounts[1]
+    ]
     model = f"{comparison.a.settings.model} on "
     first = first.removeprefix(model) if first != second and second.startswith(model) else first
     both = " against ".join(dict.fromkeys((second, first)))
@@ -93,7 +102,17 @@ def _of_comparison(comparison: Comparison) -> Sheet:
         notes=notes,
         verdict=_verdict(comparison),
         warnings=[printable(warning) for warning in comparison.warnings],
+        timelines=_timelines({f"Timeline of {label}": side for label, side in sides.items()}),
     )
+
+
+def _timelines(titled: Mapping[str, Report]) -> list[Table]:
+    """An unbroken run needs none."""
+    return [
+        Table(title, ("time", "attempt", "event"), timeline_rows(report.attempts))
+        for title, report in titled.items()
+        if len(report.attempts) > 1 or any(attempt.fault for attempt in report.attempts)
+    ]
 
 
 def _verdict(comparison: Comparison) -> str:

@@ -1,7 +1,7 @@
 """Step time over a window of steps, in passes that keep no step."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple
@@ -54,8 +54,13 @@ class Timing:
     complete: bool  # the log has the whole window
 
 
-def time_steps(steps: Iterable[Step], window: Window) -> Timing | None:
-    """Over the window; else over the part of it that the log has; else over all but warm-up."""
+def time_steps(
+    steps: Iterable[Step], window: Window, warm_ups: Container[int | None] = ()
+) -> Timing | None:
+    """Over the window; else over the part of it that the log has; else over all but warm-up.
+
+    `warm_ups` are the first steps after restarts, which are as slow as the run's very first.
+    """
     has_ms = any(line.ms for line in steps)
 
     def timed() -> Iterator[Step]:
@@ -68,12 +73,15 @@ def time_steps(steps: Iterable[Step], window: Window) -> Timing | None:
             if line.step is not None and line.step >= window.last:
                 return
 
+    def warm(lines: Iterable[Step]) -> Iterator[Step]:
+        return (line for line in lines if line.step not in warm_ups)
+
     reach = numbered_range(up_to_the_end())
     # The line for step 100 of a log that begins there averages steps 51 to 100.
     complete = reach is not None and reach.first <= window.first + 1 and window.last <= reach.last
     return (
-        _measure(filter(window.holds, up_to_the_end()), has_ms, complete)
-        or _measure(islice(timed(), 1, None), has_ms, complete=False)
+        _measure(warm(filter(window.holds, up_to_the_end())), has_ms, complete)
+        or _measure(warm(islice(timed(), 1, None)), has_ms, complete=False)
         or _measure(timed(), has_ms, complete=False)
     )
 

@@ -1,9 +1,20 @@
 """What hosts are asked to sample, and their samples read back."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from provision.accelerators import ACCELERATORS
+from provision.runs.desk import Desk
+from provision.runs.readings import Reading, reading_of
+from provision.runs.run import Run
 from provision.spec import Inventory
+
+
+@dataclass(frozen=True)
+class Samples:
+    now: float | None = None  # on the cluster's clock
+    series: Mapping[tuple[int, str], list[Reading]] = field(default_factory=dict)  # attempt, host
 
 
 def telemetry_request(inventory: Inventory) -> dict[str, Any] | None:
@@ -16,3 +27,15 @@ def telemetry_request(inventory: Inventory) -> dict[str, Any] | None:
         "failure_pattern": vendor.failure_pattern,
         "devices": {node.name: list(node.devices) for node in inventory.nodes if node.devices},
     }
+
+
+def fetch_samples(desk: Desk, run: Run, request: Mapping[str, Any], most: int | None) -> Samples:
+    """About `most`, spread over the run; for None, each host's newest."""
+    if not run.attempts:  # it has not begun, or its node program is too old to be asked
+        return Samples()
+    answer = desk.ask("telemetry", run=run.id, most=most)
+    series = {}
+    for each in answer["series"]:
+        readings = (reading_of(sample, each["host"], request) for sample in each["samples"])
+        series[each["attempt"], each["host"]] = list(filter(None, readings))
+    return Samples(answer["now"], series)

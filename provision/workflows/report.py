@@ -1,14 +1,17 @@
 """`report` and `compare`. A file needs no inventory, so SSH is imported only for a run."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from provision.errors import BadInput, Problem
 from provision.formats.logs import LogReader, read_log
 from provision.report.comparison import Comparison, default_labels
+from provision.report.energy import MOST_SAMPLES, telemetry_of
 from provision.report.facts import Origin
 from provision.report.given import Given, with_given
+from provision.report.history import attempts_of
 from provision.report.model import Report
 from provision.report.redaction import redacted
 from provision.report.saved import is_saved, read_saved
@@ -69,10 +72,16 @@ def report_of_file(path: Path) -> Report:
 
 
 def report_of_run(desk: "Desk", run: "Run") -> Report:
+    from provision.runs.telemetry import fetch_samples
+
     reader = LogReader()
     run = desk.follow(run, reader.feed, to_the_end=False)
     origin = Origin(run.id, run.id, run.state, run.started, run.user, tuple(run.hosts))
-    return from_run(origin, reader.finish(), desk.request(run))
+    request = desk.request(run)
+    found = from_run(origin, reader.finish(), request)
+    samples = fetch_samples(desk, run, request, MOST_SAMPLES)
+    attempts = attempts_of(run.attempts, None if run.is_over else samples.now)
+    return replace(found, attempts=attempts, telemetry=telemetry_of(samples.series, attempts))
 
 
 def write_page(subject: Report | Comparison, path: Path) -> None:

@@ -14,6 +14,7 @@ from provision.formats.logs.text import Blocks
 _BANNERS = [
     re.compile(pattern)
     for pattern in (
+        rb"glmctl: attempt \d+ ()",
         rb"using world size: ()",
         rb"\*\*\* Running training \*\*\*()",
         rb"DeepSpeed info: version=()",

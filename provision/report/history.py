@@ -1,0 +1,95 @@
+"""A run's attempts, and how much of its time went into steps that it kept."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any
+
+from pydantic import Field, TypeAdapter
+
+Time = Annotated[float, Field(ge=0, lt=2**37)]  # Unix seconds
+StepNumber = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: str
+    host: str | None = None  # None where the supervisor could not tell
+    reason: str | None = None
+    at: Time | None = None
+    replaced_by: Mapping[str, str] | None = None
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    hosts: tuple[str, ...] = ()
+    started: Time | None = None
+    ended: Time | None = None  # of a live one: when the report was made
+    first_step: StepNumber | None = None
+    first_step_at: Time | None = None
+    last_step: StepNumber | None = None
+    last_step_at: Time | None = None
+    resumed_step: StepNumber | None = None
+    fault: Fault | None = None
+
+    @property
+    def seconds(self) -> float:
+        return max(0, self.ended - self.started) if self.started and self.ended else 0
+
+
+@dataclass(frozen=True)
+class Spent:
+    """Seconds."""
+
+    total: float
+    training: float
+    lost: float  # on steps that a restart threw away
+    waiting: float  # the rest: starting, detecting, recovering, ending
+
+
+def attempts_of(records: Sequence[Mapping[str, Any]], now: float | None) -> tuple[Attempt, ...]:
+    """`now` is given for a run that goes on: its record has no last step yet."""
+    attempts = TypeAdapter(list[Attempt]).validate_python(records)
+    if now and attempts and (live := attempts[-1]).ended is None:
+        is_training = live.first_step_at and not live.fault
+        attempts[-1] = replace(
+            live, ended=now, last_step_at=now if is_training else live.last_step_at
+        )
+    return tuple(attempts)
+
+
+def spent_on(attempts: Sequence[Attempt]) -> Spent | None:
+    """None for a run in which the supervisor saw no step."""
+    if not any(attempt.first_step_at for attempt in attempts):
+        return None
+    began, ended = attempts[0].started, attempts[-1].ended
+    if began is None or ended is None or ended <= began:
+        return None
+    stepping = kept = 0.0
+    for index, attempt in enumerate(attempts):
+        if attempt.first_step_at and attempt.last_step_at:
+            seconds = max(0, attempt.last_step_at - attempt.first_step_at)
+            stepping += seconds
+            kept += seconds * _share_kept(attempt, attempts[index + 1 :])
+    total = ended - began
+    return Spent(total, kept, stepping - kept, max(0, total - stepping))
+
+
+def training_share(attempts: Sequence[Attempt]) -> float | None:
+    spent = spent_on(attempts)
+    return spent.training / spent.total if spent else None
+
+
+def _share_kept(attempt: Attempt, later: Sequence[Attempt]) -> float:
+    """Its steps count up to the lowest one that a later attempt went on from."""
+    first, last = attempt.first_step, attempt.last_step
+    points = [step for step in map(_went_on_from, later) if step is not None]
+    if not points or first is None or last is None or last <= first:
+        return 1
+    return min(1, max(0, (min(points) - first) / (last - first)))
+
+
+def _went_on_from(attempt: Attempt) -> int | None:
+    if attempt.resumed_step is not None or attempt.first_step is None:
+        return attempt.resumed_step
+    return attempt.first_step - 1
