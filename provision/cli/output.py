@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 STATE_COLOURS = {
     **dict.fromkeys(("ready", "succeeded"), "green"),
     **dict.fromkeys(("running",), "cyan"),
+    **dict.fromkeys(("recovering",), "yellow"),
     **dict.fromkeys(("failed", "unreachable", "detached", "unwired", "absent"), "red"),
 }
 

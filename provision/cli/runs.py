@@ -26,7 +26,7 @@ def runs(context: Context, as_json: Json = False) -> None:
         show_json(found)
         return
     show_table(
-        ("run", "job", "user", "hosts", "submitted", "state", "why"),
+        ("run", "job", "user", "hosts", "submitted", "state", "restarts", "why"),
         (
             (
                 r.id,
@@ -35,6 +35,7 @@ def runs(context: Context, as_json: Json = False) -> None:
                 fold_hosts(r.hosts) or None,
                 r.submitted,
                 r.state,
+                r.restarts,
                 r.reason or "",
             )
             for r in found
@@ -93,6 +94,7 @@ def stop(
 
 
 def show_end(context: Context, run: "Run", exit_status: bool) -> None:
+    from provision.health.causes.failures import is_worth_resuming
     from provision.health.finding import Finding
 
     findings = [Finding(**finding) for finding in run.findings or ()]
@@ -108,6 +110,9 @@ def show_end(context: Context, run: "Run", exit_status: bool) -> None:
         tell(f"{run.id} was stopped by {run.stopped_by}.")
     elif run.state == "succeeded":
         tell(f"{run.id} succeeded. Its record is in {run.folder}.")
+    if run.is_over and run.restarts:
+        times = "once" if run.restarts == 1 else f"{run.restarts} times"
+        tell(f"It restarted {times}; `{context.command(f'explain {run.id}')}` lists the faults.")
     if run.results:
         tell(f"Its results are in {', '.join(run.results)}.")
         source = f"{run.hosts[0]}:" if context.inventory.storage else ":"
@@ -116,6 +121,8 @@ def show_end(context: Context, run: "Run", exit_status: bool) -> None:
         show_next(context.command("runs"))
     for text in finding_texts(findings):
         tell(f"\n{text}")
+    if context.inventory.storage and is_worth_resuming(run):
+        show_next(context.command(f"resume {run.id}"))
     if exit_status and run.state in ("failed", "stopped"):
         raise typer.Exit(1)
 

@@ -5,35 +5,62 @@ import io
 import json
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
 from provision.cluster.accounts import Account, login_account
 from provision.cluster.node_program import node_command, node_failure
 from provision.errors import BadInput, GlmctlError, Problem
-from provision.remote import Fleet, Host, merged, problems_of
+from provision.remote import Fleet, Host, Trust, merged, problems_of
+from provision.remote.first_answer import in_order_of_answer
+from provision.remote.host import TIMEOUT_SECONDS
 from provision.runs.run import Run, pick_run
-from provision.spec import Inventory
+from provision.spec import Inventory, Node
 
 log = logging.getLogger(__name__)
 
+WAITING = ("queued", "recovering")
 SUPERVISOR_SECONDS = 15
+OVERDUE_SECONDS = 8
+
+
+class HostLost(GlmctlError):
+    """The desk's own host stopped answering."""
 
 
 class Desk:
-    def __init__(self, host: Host, inventory: Inventory) -> None:
-        self.host, self._inventory = host, inventory
-        self._container = inventory.container_name(host.node)
-        self.user, self.operator = host.user, getpass.getuser()
+    def __init__(self, inventory: Inventory, fleet: Fleet, trust: Trust | None = None) -> None:
+        self._inventory, self._trust = inventory, trust
+        self._later_fleets = ExitStack()
+        _find_records(fleet, inventory.nodes, self._sit)
+        self.user, self.operator = self.host.user, getpass.getuser()
+
+    def _sit(self, host: Host) -> bool:
+        self.host, self._container = host, self._inventory.container_name(host.node)
         self._process = host.start(node_command(self._container, "serve"))
         self._answers = io.BufferedReader(self._process)
         greeting = self._answer()
-        self.has_records: bool = greeting["has_records"]
+        if not greeting["has_records"]:
+            self._process.close()
+            return False
         self.roster: Mapping[str, Any] = greeting["roster"]
         self.image: str = greeting["image"]
         self.members = {member["host"]: member for member in self.roster["members"]}
+        return True
+
+    def _move(self, lost: HostLost, spent: Collection[str]) -> None:
+        """Over new connections, since the old ones may be dead too. The lost host comes last."""
+        left = self.host.name
+        nodes = [node for node in self._inventory.nodes if node.name not in spent]
+        nodes.sort(key=lambda node: node.name == left)
+        self.close()
+        try:
+            _find_records(self._later_fleets.enter_context(Fleet(self._trust)), nodes, self._sit)
+        except BadInput:
+            raise lost from None
+        log.info("%s stopped answering; going on through %s", left, self.host.name)
 
     @cached_property
     def account(self) -> Account:
@@ -84,37 +111,52 @@ class Desk:
         self.ask("stop", run=run.id, user=self.user)
 
     def read(self, run: Run, offset: int | None, wait: float) -> tuple[Run, bytes]:
-        """How the run stands, and its output past `offset` unless that is None."""
-        answer = self.ask("read", run=run.id, offset=offset, wait=wait)
-        return Run.from_record(answer["run"]), bytes.fromhex(answer["data"])
+        """How the run stands, and its output past `offset` unless that is None.
+
+        It outlasts the desk's host, since any host with the records gives the same answer.
+        """
+        # Without `storage` there is no other host to turn to, and so no hurry.
+        patience = wait + OVERDUE_SECONDS if self._inventory.storage else TIMEOUT_SECONDS
+        spent: list[str] = []
+        while True:
+            self._process.settimeout(patience)
+            try:
+                answer = self.ask("read", run=run.id, offset=offset, wait=wait)
+                return Run.from_record(answer["run"]), bytes.fromhex(answer["data"])
+            except HostLost as lost:
+                self._move(lost, spent)
+                spent.append(self.host.name)
+            finally:
+                self._process.settimeout(TIMEOUT_SECONDS)
 
     def follow(
         self, run: Run, output: Callable[[bytes], object], to_the_end: bool = True, offset: int = 0
     ) -> Run:
-        began, told, warned = time.monotonic(), None, None
+        began, told, warned = time.monotonic(), set(), None
         while True:
             run, data = self.read(run, offset, wait=1 if to_the_end else 0)
             offset += len(data)
-            if to_the_end and run.warning != warned:
+            if to_the_end and run.warning not in (None, warned):
                 log.warning("%s: %s", run.id, warned := run.warning)
             if data:
                 output(data)
             elif run.is_over or not to_the_end:
                 return run
-            reason = run.reason if run.state == "queued" else None
+            reason = run.reason if to_the_end and run.state in WAITING else None
             if run.is_unseen and time.monotonic() - began > SUPERVISOR_SECONDS:
                 reason = "the supervisor does not answer; see `glmctl swarm status`"
-            if reason and reason != told:
-                log.info("%s is queued: %s", run.id, told := reason)
+            if reason and (run.attempt, reason) not in told:
+                told.add((run.attempt, reason))
+                log.info("%s is %s: %s", run.id, run.state, reason)
 
     def ask(self, call: str, **arguments: object) -> dict[str, Any]:
         try:
             self._process.sendall(json.dumps({"call": call, **arguments}).encode() + b"\n")
             answer = self._answer()
-        except (OSError, GlmctlError) as error:
+        except (OSError, EOFError, GlmctlError) as error:
             cause = problems_of(error, self.host.name)[0].cause
             fix = "Runs do not depend on this connection. `glmctl runs` shows how they stand."
-            raise GlmctlError(Problem(cause, fix, self.host.name)) from error
+            raise HostLost(Problem(cause, fix, self.host.name)) from error
         if "error" in answer:
             fix = "Make room, or mend the permissions. On NFS, set `container.user: login`."
             cause = f"the run records cannot be used: {answer['error']}"
@@ -123,32 +165,37 @@ class Desk:
 
     def _answer(self) -> dict[str, Any]:
         line = self._answers.readline()
-        if not line.startswith(b"{"):
+        if not (line.startswith(b"{") and line.endswith(b"\n")):
             raise BadInput(node_failure(self._container, self._process.finish()))
         return dict(json.loads(line.decode(errors="replace")))
 
     def close(self) -> None:
-        self._process.close()
+        with suppress(OSError, EOFError):  # its host may be gone
+            self._process.close()
+        self._later_fleets.close()
 
 
-@contextmanager
-def open_desk(inventory: Inventory, fleet: Fleet) -> Iterator[Desk]:
-    """On the first host that answers and has the records: usually one connection in all."""
+def _find_records(fleet: Fleet, nodes: Sequence[Node], sit: Callable[[Host], bool]) -> None:
+    """Offers `sit` the hosts as they answer, until it has found the records on one."""
     problems: list[Problem] = []
-    for nodes in (inventory.nodes[:1], inventory.nodes[1:]):
-        connected = fleet.connect(nodes)
+    for group in in_order_of_answer(fleet, nodes):
+        connected = fleet.connect(group)
         problems += (problem for found in connected.failures.values() for problem in found)
         for name, host in connected.values.items():
             try:
-                desk = Desk(host, inventory)
+                if sit(host):
+                    return
             except Exception as error:
                 problems += problems_of(error, name)
-                continue
-            try:
-                if desk.has_records:
-                    yield desk
-                    return
-            finally:
-                desk.close()
     none = Problem("no host holds the run records", "Run `glmctl swarm up`.")
     raise BadInput(*merged(problems) or [none])
+
+
+@contextmanager
+def open_desk(inventory: Inventory, fleet: Fleet, trust: Trust | None = None) -> Iterator[Desk]:
+    """On the first host that answers and has the records: usually one connection in all.
+
+    `trust` is for the connections that a move to another host takes.
+    """
+    with closing(Desk(inventory, fleet, trust)) as desk:
+        yield desk

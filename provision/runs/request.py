@@ -25,6 +25,7 @@ from provision.runs.patterns import PATTERNS
 from provision.runs.run import Run
 from provision.runs.secrets import secret_values
 from provision.runs.survey import Survey
+from provision.runs.telemetry import telemetry_request
 from provision.spec import CodeSpec, Inventory
 
 Request = dict[str, Any]
@@ -93,7 +94,7 @@ def make_request(
         "writable": found.writable,
         "stop_at_step": job.stop_at_step,
         "recovery": asdict(recovery) | {"repeats": list(repeats)},
-        "telemetry": None,
+        "telemetry": telemetry_request(inventory),
         # Over the spares too, so that the file holds on whichever hosts an attempt gets.
         "env_file": _own_env_lines(code)
         + render_env_file(shared_env([member["env"] for member in members])),

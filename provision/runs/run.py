@@ -89,6 +89,12 @@ class Run:
         return dict(self.faults).get(self.attempt)
 
     @property
+    def earlier_faults(self) -> list[str]:
+        """A line for each fault but the one that the run failed of."""
+        final = self.attempt if self.state == "failed" else None
+        return [f"attempt {number}: {fault}" for number, fault in self.faults if number != final]
+
+    @property
     def lost_hosts(self) -> set[str]:
         """Those that the newest attempt to begin has lost, with their ranks."""
         fault = dict(self.faults).get(self.attempts[-1]["number"]) if self.attempts else None

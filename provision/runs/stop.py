@@ -5,6 +5,7 @@ from collections.abc import Collection
 from provision.cluster.node_program import call_node
 from provision.errors import Problem
 from provision.remote import Fleet, fan_out
+from provision.remote.first_answer import quick_to_answer
 from provision.runs.desk import Desk
 from provision.runs.run import Run
 from provision.spec import Inventory
@@ -17,6 +18,17 @@ def stop_runs(desk: Desk, runs: list[Run]) -> list[Run]:
     for run in runs:
         desk.ask_to_stop(run)
     return [desk.read(run, None, PATIENCE_SECONDS)[0] for run in runs]
+
+
+def sweep_after(inventory: Inventory, fleet: Fleet, run: Run, has_recovered: bool) -> list[Problem]:
+    """The supervisor may be down, or have given up on a host that has since come back."""
+    if run.is_over and not run.reason:
+        return []
+    # A recovery leaves reasons of its own, which are no sign that ranks are left.
+    excused = set(run.hosts) if run.is_over and has_recovered else run.lost_hosts
+    back = quick_to_answer(fleet, [node for node in inventory.nodes if node.name in excused])
+    sweep(inventory, fleet, run.id, [node.name for node in back])
+    return sweep(inventory, fleet, run.id, set(run.hosts) - excused)
 
 
 def sweep(inventory: Inventory, fleet: Fleet, run: str, hosts: Collection[str]) -> list[Problem]:

@@ -6,12 +6,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import asdict, replace
 
 from provision.errors import BadInput, GlmctlError, Problem
-from provision.health.causes import Scan
-from provision.health.causes.failures import findings_of_run
+from provision.health.causes.failures import LastAttempt, findings_of_run
 from provision.remote import Fleet, Trust
 from provision.runs.desk import Desk, open_desk
 from provision.runs.run import Run, run_id
-from provision.runs.stop import stop_runs, sweep
+from provision.runs.stop import stop_runs, sweep, sweep_after
 from provision.spec import Inventory
 
 log = logging.getLogger(__name__)
@@ -21,7 +20,7 @@ Output = Callable[[bytes], object]
 
 @contextmanager
 def connected_desk(inventory: Inventory, trust: Trust | None) -> Iterator[Desk]:
-    with Fleet(trust) as fleet, open_desk(inventory, fleet) as desk:
+    with Fleet(trust) as fleet, open_desk(inventory, fleet, trust) as desk:
         yield desk
 
 
@@ -57,7 +56,7 @@ def stop(
     """
     with Fleet(trust) as fleet, ExitStack() as stack:
         try:
-            desk = stack.enter_context(open_desk(inventory, fleet))
+            desk = stack.enter_context(open_desk(inventory, fleet, trust))
         except BadInput as error:
             if run is None or dry_run or not (confirm and confirm(None)):
                 raise
@@ -68,14 +67,13 @@ def stop(
         found = desk.pick(run)
         if dry_run:
             return found
+        has_recovered = found.state == "recovering" or found.attempt > 1
         if not found.is_over:
             if not desk.owns(found) and not (confirm and confirm(found)):
                 cause = f"{found.id} was launched by {found.launcher}"
                 raise BadInput(Problem(cause, "To stop it all the same, add --yes."))
             [found] = stop_runs(desk, [found])
-        # The supervisor may be down, or have given up on a host that has since come back.
-        unsure = found.reason or not found.is_over
-        problems = sweep(inventory, fleet, found.id, found.hosts) if unsure else []
+        problems = sweep_after(inventory, fleet, found, has_recovered)
     if not found.is_over:
         cause = "its ranks are ended, but the supervisor does not answer to record that"
         problems.append(Problem(cause, "Run `glmctl swarm up`.", found.id))
@@ -87,12 +85,12 @@ def stop(
 def follow_run(
     desk: Desk, run: Run, output: Output, to_the_end: bool = True, offset: int = 0
 ) -> Run:
-    """Passes the run's output on, and returns the run with what that output explains."""
-    scan = Scan()
+    """Passes the run's output on, and returns the run with what its last attempt explains."""
+    last = LastAttempt()
 
     def scanned(data: bytes) -> None:
         output(data)
-        scan.feed(data)
+        last.feed(data)
 
     try:
         run = desk.follow(run, scanned, to_the_end, offset)
@@ -106,4 +104,6 @@ def follow_run(
     if run.state == "failed":
         with suppress(GlmctlError):  # its record may be what is damaged
             members = desk.request(run)["members"]
-    return replace(run, findings=[asdict(found) for found in findings_of_run(run, scan, members)])
+    return replace(
+        run, findings=[asdict(found) for found in findings_of_run(run, last.scan, members)]
+    )

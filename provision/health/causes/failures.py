@@ -1,15 +1,18 @@
 """Explains a run and a failed `swarm up`, of which more is known than a log tells."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from provision.errors import Problem
-from provision.health.causes.fallout import UNKNOWN
+from provision.health.causes.cause import Cause
+from provision.health.causes.fallout import FALLOUT, UNKNOWN
 from provision.health.causes.scan import Scan
 from provision.health.causes.speakers import Roll
+from provision.health.causes.table import CAUSES
 from provision.health.finding import Finding
-from provision.runs.run import Run
+from provision.runs.run import Fault, Run
 
 # The others are about jobs, and their fixes would mislead here.
 _OF_SWARM_UP = (
@@ -22,9 +25,52 @@ _OF_SWARM_UP = (
     "swarm_port_blocked",
 )
 
+# Only the supervisor sees these: the log of a host that is gone says nothing.
+_OF_THE_RECORD = (
+    Cause(
+        "host_lost",
+        "the host stopped answering",
+        "Check its power and its network, then run `glmctl swarm up`. A `spare` can stand in.",
+    ),
+    Cause(
+        "container_lost",
+        "the host's container stopped or was removed",
+        "Run `glmctl swarm up`. `journalctl -u docker` there may say what ended it.",
+    ),
+    Cause(
+        "rank_killed",
+        "a signal ended a rank",
+        "`glmctl exec --on-host -- dmesg` shows a crash or a kill by the kernel.",
+    ),
+)
+_BY_NAME = {cause.name: cause for cause in (*_OF_THE_RECORD, *CAUSES)}
+_FALLOUT = {cause.name for cause in FALLOUT}
+_SIGNAL = re.compile(r"\bSIG(?!ABRT)[A-Z]+\b|\bsignal (?!6\b)\d")  # a rank aborts as fallout, too
+_MARKER = re.compile(rb"\nglmctl: attempt \d{1,9} ")
+_MARKER_BYTES = 32
+
+
+class LastAttempt:
+    """Feed it a run's whole log, in pieces of any size. `scan` has read only the last attempt."""
+
+    def __init__(self) -> None:
+        self.scan = Scan()
+        self._tail = b"\n"
+        self._is_in_marker = False  # that line may quote the fault before
+
+    def feed(self, data: bytes) -> None:
+        window, known = self._tail + data, len(self._tail)
+        self._tail = window[-_MARKER_BYTES:]
+        if ends := [found.end() for found in _MARKER.finditer(window) if found.end() > known]:
+            self.scan, self._is_in_marker, data = Scan(), True, window[ends[-1] :]
+        if self._is_in_marker:
+            _, line_end, data = data.partition(b"\n")
+            self._is_in_marker = not line_end
+        self.scan.feed(data)
+
 
 def findings_of_run(run: Run, scan: Scan, members: Sequence[Mapping[str, Any]]) -> list[Finding]:
-    """`scan` has been fed the run's log. The record's own reason counts as its last line."""
+    """`scan` has been fed the last attempt. The record's own reason counts as its last line."""
     by_host = {member["host"]: member for member in members}
     roll = Roll([by_host[host] for host in run.hosts if host in by_host], run.failed_host)
     if run.state != "failed":
@@ -34,10 +80,45 @@ def findings_of_run(run: Run, scan: Scan, members: Sequence[Mapping[str, Any]]) 
     reason = (run.reason or "").encode(errors="replace")
     scan.feed(b"\n" + reason + b"\n")
     findings = scan.finish(roll)
+    if run.last_fault:
+        findings = _with_fault(run.last_fault, findings)
     if findings:
         return findings
     evidence = "\n".join(scan.last_lines)
     return [Finding(UNKNOWN.name, run.failed_host, evidence, UNKNOWN.fix, UNKNOWN.summary)]
+
+
+def _with_fault(fault: Fault, logged: list[Finding]) -> list[Finding]:
+    """What the supervisor saw outweighs the log's fallout and hints, but not what it proves."""
+    is_signal = fault.kind == "rank_died" and _SIGNAL.search(fault.reason)
+    name = "rank_killed" if is_signal else {"diverged": "loss_diverged"}.get(fault.kind, fault.kind)
+    if name not in _BY_NAME:
+        return logged
+    cause = _BY_NAME[name]
+    named = [finding for finding in logged if finding.cause not in _FALLOUT]
+    proven = [finding for finding in named if _is_proven(finding) and finding.cause != name]
+    if is_signal and named and not proven:  # a hint says why the signal came
+        return [replace(named[0], host=fault.host or named[0].host)]
+    summary = cause.summary
+    if name == "hang" and not fault.host:
+        summary += "; glmctl cannot tell which host is at fault"
+    seen = Finding(name, fault.host, fault.reason, cause.fix, summary)
+    return [*proven, seen] if name in ("hang", "rank_killed") else [seen, *proven]
+
+
+def _is_proven(finding: Finding) -> bool:
+    return any(re.search(sign, finding.evidence, re.M) for sign in _BY_NAME[finding.cause].signs)
+
+
+def is_worth_resuming(run: Run) -> bool:
+    """Not if it never began, or would only fail again in the same way."""
+    if run.state not in ("failed", "stopped") or not run.hosts:
+        return False
+    causes = (_BY_NAME.get(finding["cause"]) for finding in run.findings or ())
+    if any(cause and cause.repeats for cause in causes):
+        return False
+    has_trained = any(attempt.get("last_step") is not None for attempt in run.attempts)
+    return has_trained or not (run.last_fault and run.last_fault.kind == "command_failed")
 
 
 def explained(problem: Problem) -> Problem:

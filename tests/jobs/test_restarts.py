@@ -1,0 +1,57 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from provision.errors import BadInput
+from provision.jobs import Launch, check_launch, is_preset, recovery_of
+from provision.spec import parse_silence
+from tests.runs.fakes import inventory
+
+BARE = """
+accelerator: cpu
+nodes: [n1]
+jobs:
+  plain: train
+  keen: {command: train, restarts: true, hang_after: 10m}
+  deaf: {command: train, restarts: 2, hang_after: off}
+"""
+SHARED = BARE + "storage: /shared\n"
+
+
+@pytest.mark.parametrize(
+    ("text", "launch", "expected"),
+    [
+        (SHARED, Launch("smoke"), (100, None)),
+        (BARE, Launch("smoke"), (0, None)),
+        (SHARED, Launch("plain"), (0, None)),
+        (SHARED, Launch("keen"), (100, 600)),
+        (SHARED, Launch("deaf"), (2, 0)),
+        (BARE, Launch("keen", restarts="0", hang_after="90s"), (0, 90)),
+    ],
+)
+def test_options_override_keys_and_defaults(text, launch, expected):
+    cluster = inventory(text)
+    recovery = recovery_of(cluster, launch, is_preset(cluster, launch))
+    assert (recovery.restarts, recovery.hang_after) == expected
+
+
+@pytest.mark.parametrize(
+    ("launch", "cause", "where"),
+    [
+        (Launch("keen"), "need shared `storage`", "glmctl.yaml:6"),
+        (Launch("smoke", restarts=1), "need shared `storage`", "--restarts"),
+        (Launch("smoke", restarts="-1"), "not a number of restarts", "--restarts"),
+        (Launch("smoke", hang_after="nan"), "not a duration", "--hang-after"),
+    ],
+)
+def test_refusals_need_no_connection(launch, cause, where):
+    with pytest.raises(BadInput) as error:
+        check_launch(inventory(BARE), launch)
+    [problem] = error.value.problems
+    assert cause in problem.cause and problem.where == where
+
+
+@given(st.integers(0, 10**5))
+def test_units_of_a_duration_agree(hours):
+    spellings = (f"{hours}h", f"{hours * 60} m", f"{hours * 3600}S", hours * 3600)
+    assert set(map(parse_silence, spellings)) == {hours * 3600}
