@@ -7,19 +7,28 @@ from provision.cli.output import show_changes, show_json, show_next, show_proble
 
 app = typer.Typer(help="From bare hosts to ready containers, and back.", no_args_is_help=True)
 
-Force = Annotated[bool, typer.Option("--force", help="Remove containers even under a live run.")]
+Force = Annotated[bool, typer.Option("--force", help="Go on even under a live run.")]
 
 
 @app.command()
 @with_context
 def up(
-    context: Context, force: Force = False, dry_run: DryRun = False, as_json: Json = False
+    context: Context,
+    force: Force = False,
+    rotate_keys: Annotated[
+        bool,
+        typer.Option("--rotate-keys", help="Replace the containers' keys and the join tokens."),
+    ] = False,
+    dry_run: DryRun = False,
+    as_json: Json = False,
 ) -> None:
     """Bring the hosts to what the inventory says, with the fewest changes."""
     from provision.workflows.swarm import swarm_up
 
     inventory = context.inventory
-    result = swarm_up(inventory, dry_run=dry_run, force=force, trust=context.trust)
+    result = swarm_up(
+        inventory, dry_run=dry_run, force=force, rotate_keys=rotate_keys, trust=context.trust
+    )
     job = next(iter(inventory.jobs), "smoke" if inventory.image.trainer else "-- COMMAND")
     done = f"The cluster {inventory.name} is ready: its first container reaches them all."
     show_changes(result, as_json, done, context.command("launch") + f" {job}")
@@ -28,7 +37,7 @@ def up(
 @app.command()
 @with_context
 def status(context: Context, as_json: Json = False) -> None:
-    """Show each host's container. Exits 1 unless the cluster is ready."""
+    """Show each host's container, and what the cluster survives. Exits 1 unless it is ready."""
     from provision.workflows.swarm import swarm_status
 
     found = swarm_status(context.inventory, trust=context.trust)
@@ -51,12 +60,32 @@ def status(context: Context, as_json: Json = False) -> None:
             ),
         )
         print(f"supervisor: {found.supervisor or 'not running'}")
+        print("\n  ".join([f"survives: {found.survives}", *found.survives.advice]))
+        for out in found.benched or ():
+            print(f"swapped out: {out}")
+            print(f"  Once it is mended: {context.command('swarm return')} {out.host}")
         if found.simulated:
             print(f"cards: simulated {context.inventory.accelerator}; training runs on the CPU")
     show_problems(found.problems)
     if not found.ready:
         show_next(context.command("swarm up"))
         raise typer.Exit(1)
+
+
+@app.command("return")
+@with_context
+def give_back(
+    context: Context,
+    hosts: Annotated[list[str], typer.Argument(metavar="HOST...")],
+    dry_run: DryRun = False,
+    as_json: Json = False,
+) -> None:
+    """Let runs have hosts again that were swapped out."""
+    from provision.workflows.swarm import swarm_return
+
+    result = swarm_return(context.inventory, hosts, dry_run=dry_run, trust=context.trust)
+    done = f"Runs can have {', '.join(hosts)}."
+    show_changes(result, as_json, done, context.command("swarm status"))
 
 
 @app.command()

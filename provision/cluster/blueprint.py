@@ -62,6 +62,7 @@ class Blueprint:
     keys: Mapping[str, bytes] = field(repr=False)
     records_host: str | None  # None where `storage` holds the records
     custodian: Account = None  # who writes them there
+    rotates_tokens: bool = False
 
     @property
     def image(self) -> str:

@@ -112,6 +112,17 @@ def subnet(want: Blueprint, member: Member, host: HostFacts) -> Findings:
             return
 
 
+def encryption(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+    # Docker would create the network all the same, and its traffic would go nowhere.
+    if lacking := ", ".join(host.system.lacks_for_ipsec):
+        where = want.inventory.where("network", "encrypted")
+        cause = f"`network.encrypted` needs IPsec, and the kernel lacks {lacking}"
+        yield (
+            cause,
+            f"Install the kernel's extra modules or another kernel, or remove it ({where}).",
+        )
+
+
 def ports(want: Blueprint, member: Member, host: HostFacts) -> Findings:
     held = [port for port in SWARM_PORTS if port in host.system.listening]
     if held and not host.membership.in_swarm:
@@ -173,4 +184,4 @@ def disks(want: Blueprint, member: Member, host: HostFacts) -> Findings:
             yield cause, "Free some space there; `docker system df` shows what Docker holds."
 
 
-CHECKS: tuple[Check, ...] = (engine, address, subnet, ports, paths, chips, disks)
+CHECKS: tuple[Check, ...] = (engine, address, subnet, encryption, ports, paths, chips, disks)

@@ -1,9 +1,10 @@
 """The cluster as it is. Nothing else is remembered between commands."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from ipaddress import IPv4Network
+from typing import Any
 
 from provision.cluster import names
 from provision.cluster.system import System
@@ -23,6 +24,7 @@ class Container:
     file_digests: Mapping[str, str] = field(default_factory=dict)
     is_wired: bool = False
     runs: tuple[str, ...] = ()
+    benched: Sequence[Mapping[str, Any]] | None = None  # None unless it can read the records
 
     @property
     def is_running(self) -> bool:

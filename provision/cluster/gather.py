@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import partial
 
 from provision.cluster.facts import Facts, HostFacts
@@ -9,6 +10,7 @@ from provision.cluster.lock import locked
 from provision.cluster.names import Names
 from provision.cluster.observe import observe_host, observe_swarm, read_stored
 from provision.cluster.roster import departing_nodes
+from provision.cluster.trust import KEY_DATE, key_date
 from provision.errors import BadInput, Problem
 from provision.remote import Fleet, Outcome, fan_out
 from provision.spec import Inventory, Node
@@ -31,8 +33,9 @@ def gather(
             locks.enter_context(locked(connected.values))
         seen = fan_out(connected.values, lambda host: observe_host(host, inventory, image, patient))
         seen.failures.update(connected.failures)
-        if need_all:
-            seen.or_raise(BadInput)
+        if need_all and seen.failures:
+            is_up = any(host.containers for host in seen.values.values())
+            raise BadInput(*(map(_with_way_on, seen.problems) if is_up else seen.problems))
         return seen
 
     listed = look_at(inventory.nodes, need_all)
@@ -51,12 +54,22 @@ def gather(
 
 
 def _stored(fleet: Fleet, hosts: Mapping[str, HostFacts]) -> dict[str, bytes]:
+    """Of the host with the newest keys, since a rotation may have been cut off."""
     holders = [(name, container) for name, host in hosts.items() for container in host.containers]
+    found: dict[str, dict[str, bytes]] = {}
     for name, container in sorted(holders, key=lambda pair: not pair[1].is_wired):
-        read = fan_out({name: container}, partial(read_stored, fleet[name]))
-        if stored := read.or_raise(BadInput)[name]:
-            return stored
-    return {}
+        # Running containers say which keys they hold, so one reading serves all that agree.
+        digests = container.file_digests
+        kind = digests.get(KEY_DATE, "undated") if digests else container.id
+        if not found.get(kind):
+            read = fan_out({name: container}, partial(read_stored, fleet[name]))
+            found[kind] = read.or_raise(BadInput)[name]
+    return max(filter(None, found.values()), key=key_date, default={})
+
+
+def _with_way_on(problem: Problem) -> Problem:
+    way_on = "To go on without it, take it out of the inventory and run `glmctl swarm up`."
+    return replace(problem, fix=f"{problem.fix} {way_on}")
 
 
 def _departing(

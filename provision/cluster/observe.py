@@ -47,6 +47,7 @@ def observe_host(host: Host, inventory: Inventory, image: str | None, patient: b
         ACCELERATORS[inventory.accelerator],
         paths=[*(mount.source for mount in inventory.mounts), *storage, *devices],
         disks=[info["DockerRootDir"], *storage],
+        ipsec=inventory.network.encrypted,
     )
     answer = host.run(survey.script)
     if answer.code:
@@ -150,6 +151,7 @@ def _container(host: Host, found: Json) -> Container:
                 file_digests=said["digests"],
                 is_wired=said["wired"],
                 runs=tuple(said["runs"]),
+                benched=said.get("benched"),
             )
     return container
 

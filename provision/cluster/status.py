@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from provision.cluster import roster
 from provision.cluster.facts import Facts
+from provision.cluster.survival import Survival, survival_of
 from provision.errors import Problem
 from provision.remote import merged
 from provision.spec import Inventory, Node
@@ -23,12 +24,29 @@ class NodeStatus:
 
 
 @dataclass(frozen=True)
+class Benched:
+    """A host that was swapped out, and is given to no run until it is returned."""
+
+    host: str
+    reason: str | None
+    run: str | None
+    since: float | None
+
+    def __str__(self) -> str:
+        # A reason can quote a job's output.
+        line = f"{self.host}, by {self.run or 'a run'}: {self.reason or 'no reason recorded'}"
+        return "".join(letter if letter.isprintable() else " " for letter in line)
+
+
+@dataclass(frozen=True)
 class Status:
     ready: bool
     nodes: list[NodeStatus]
     supervisor: str | None  # its host
     problems: list[Problem]
     simulated: bool  # the cards are stand-ins
+    survives: Survival
+    benched: list[Benched] | None  # None where no container can read the records
 
 
 def status_of(
@@ -45,7 +63,23 @@ def status_of(
         cause = "has changed since the cluster was brought up"
         problems.append(Problem(cause, "Run `glmctl swarm up`.", inventory.where()))
     ready = all(node.state == "ready" for node in nodes) and bool(supervisor) and not problems
-    return Status(ready, nodes, supervisor, problems, inventory.simulated)
+    benched = _benched(facts)
+    out = {one.host for one in benched or ()}
+    free = [
+        n.host for n in nodes if n.spare and n.state == "ready" and not (n.run or n.host in out)
+    ]
+    survives = survival_of(inventory, facts, free)
+    return Status(ready, nodes, supervisor, problems, inventory.simulated, survives, benched)
+
+
+def _benched(facts: Facts) -> list[Benched] | None:
+    for container in (container for host in facts.hosts.values() for container in host.containers):
+        if container.benched is not None:
+            return [
+                Benched(one["host"], one.get("reason"), one.get("run"), one.get("since"))
+                for one in container.benched
+            ]
+    return None
 
 
 def _node(

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network
 
 from provision.accelerators import Accelerator, Hardware
+from provision.cluster.ipsec import kernel_script, lacking_modules
 from provision.cluster.rdma import SYSFS, ports_script, read_ports
 from provision.formats.rdma import Port
 
@@ -23,6 +24,7 @@ echo @excerpts; excerpt() {{ pattern=$1; shift; for p; do
   found=$(grep -soE "$pattern" "$p") && echo "$p" $found; done; }}
 {excerpts}
 echo @rdma; {rdma}
+echo @ipsec; {ipsec}
 echo @missing; n=0; for p in {paths}; do
   [ -e "$p" ] || ls -d "$p" 2>&1 | grep -q 'Permission denied' || echo $n; n=$((n+1)); done
 echo @free; for p in {disks}; do echo "$(df -Pk "$p" | tail -n +2)"; done
@@ -40,6 +42,7 @@ class System:
     missing: frozenset[str]
     free_bytes: Mapping[str, int]
     rdma: tuple[Port, ...] = ()
+    lacks_for_ipsec: tuple[str, ...] = ()  # kernel modules, where that was asked
 
 
 @dataclass(frozen=True)
@@ -50,6 +53,7 @@ class Survey:
     paths: Sequence[str]  # that must exist
     disks: Sequence[str]
     rdma_root: str = SYSFS
+    ipsec: bool = False
 
     @property
     def script(self) -> str:
@@ -61,6 +65,7 @@ class Survey:
                 for glob, pattern in self.accelerator.excerpts.items()
             ),
             rdma=ports_script(self.rdma_root),
+            ipsec=kernel_script("/") if self.ipsec else "",
             paths=shlex.join(self.paths),
             disks=shlex.join(self.disks),
         )
@@ -90,6 +95,7 @@ class Survey:
                 if found
             },
             rdma=read_ports(answers["rdma"]),
+            lacks_for_ipsec=lacking_modules(answers["ipsec"]),
         )
 
 

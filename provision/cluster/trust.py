@@ -1,5 +1,6 @@
 """The two keys of a cluster: one that containers log in with, one that they answer with."""
 
+import time
 from collections.abc import Mapping
 
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -8,6 +9,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 CLUSTER_KEY = "cluster/cluster_key"
 HOST_KEY = "cluster/host_key"
+AUTHORIZED_KEYS = "cluster/authorized_keys"
+KEY_DATE = "cluster/key_date"  # where hosts disagree, the newest keys win
 
 
 def key_files(stored: Mapping[str, bytes]) -> dict[str, bytes]:
@@ -17,17 +20,28 @@ def key_files(stored: Mapping[str, bytes]) -> dict[str, bytes]:
     others already; and a new host then needs no line in anyone's known_hosts.
     """
     try:
-        return _files(stored[CLUSTER_KEY], stored[HOST_KEY])
+        return _files(stored[CLUSTER_KEY], stored[HOST_KEY], key_date(stored))
     except (KeyError, ValueError, UnsupportedAlgorithm):
-        return _files(_fresh_key(), _fresh_key())
+        return fresh_key_files(stored)
 
 
-def _files(cluster_key: bytes, host_key: bytes) -> dict[str, bytes]:
+def fresh_key_files(stored: Mapping[str, bytes]) -> dict[str, bytes]:
+    """Dated after the stored ones, whatever this machine's clock says."""
+    return _files(_fresh_key(), _fresh_key(), max(int(time.time()), key_date(stored) + 1))
+
+
+def key_date(stored: Mapping[str, bytes]) -> int:
+    date = stored.get(KEY_DATE, b"")
+    return int(date) if date.isdigit() else 0
+
+
+def _files(cluster_key: bytes, host_key: bytes, date: int) -> dict[str, bytes]:
     return {
         CLUSTER_KEY: cluster_key,
         HOST_KEY: host_key,
-        "cluster/authorized_keys": _public_half(cluster_key),
+        AUTHORIZED_KEYS: _public_half(cluster_key),
         "cluster/known_hosts": b"glmctl " + _public_half(host_key),
+        KEY_DATE: b"%d" % date,  # written last, so that it vouches for the rest
     }
 
 

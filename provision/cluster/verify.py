@@ -47,7 +47,11 @@ def _problem(want: Blueprint, host: str, kind: str, detail: str) -> Problem:
             "Set `network.mtu` to the smallest MTU between the hosts. On virtual NICs, try "
             "`ethtool -K NIC tx-checksum-ip-generic off`."
         )
+        if want.overlay and want.overlay.encrypted:
+            fix += " Check that ESP (IP protocol 50) passes both ways."
         return Problem(cause, fix, host)
     ports = "7946/tcp, 7946/udp and 4789/udp" if want.overlay else f"{want.ssh_port}/tcp"
+    if want.overlay and want.overlay.encrypted:
+        ports += ", and ESP (IP protocol 50),"
     cause = f"the container on {first} cannot log in here: {detail}"
     return Problem(cause, f"Open {ports} between the hosts.", host)

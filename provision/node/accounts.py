@@ -1,9 +1,10 @@
 """Acting as a person. An account is {name, uid, gid, groups, home}; None is root."""
 
 import fcntl
+import glob
 import os
 from contextlib import contextmanager
-from typing import Iterator, Optional
+from typing import Iterator, List, Optional
 
 from .files import RUNTIME, SHARED, Json, decode, encode, is_mounted, loads, read, write
 
@@ -24,10 +25,7 @@ def home_of(account: Account) -> str:
 
 def enrol(account: Account) -> None:
     """Give the account a name, a home and the cluster key here. Nothing is written to a mount."""
-    os.makedirs(KEYS, exist_ok=True)
-    lock = os.open(KEYS, os.O_RDONLY)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with _keys_locked():
         _give_key(account["name"] if account else "root", account["uid"] if account else 0)
         if account:
             _put_first("/etc/passwd", "{name}:x:{uid}:{gid}::{home}:/bin/sh".format(**account))
@@ -36,6 +34,27 @@ def enrol(account: Account) -> None:
             if not is_mounted(account["home"]) and not os.path.exists(account["home"]):
                 os.makedirs(account["home"])
                 os.chown(account["home"], account["uid"], account["gid"])
+
+
+def stale_keys() -> List[str]:
+    """The accounts whose copy is not the cluster key of today."""
+    key = read(SHARED + "/cluster_key") or b""
+    return [os.path.basename(path) for path in glob.glob(KEYS + "/*") if read(path) != key]
+
+
+def renew_keys() -> None:
+    with _keys_locked():
+        for name in stale_keys():
+            _give_key(name, os.stat(os.path.join(KEYS, name)).st_uid)
+
+
+@contextmanager
+def _keys_locked() -> Iterator[None]:
+    os.makedirs(KEYS, exist_ok=True)
+    lock = os.open(KEYS, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
     finally:
         os.close(lock)
 

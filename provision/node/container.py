@@ -9,7 +9,9 @@ import resource
 import shutil
 import signal
 import sys
-from typing import Dict
+import threading
+from contextlib import suppress
+from typing import Dict, List, Optional
 
 from . import accounts, launch_files, ssh, stage
 from .environment import save_image_env
@@ -29,14 +31,16 @@ from .files import (
     scratch_name,
     send,
 )
-from .share import live_shares
+from .share import RESTARTED, live_shares
+
+RECORDS_SECONDS = 2
 
 
 def boot() -> None:
     """The container's command: wire it, then become its sshd."""
     save_image_env()
     for share in live_shares():
-        share.end("its container was restarted")
+        share.end(RESTARTED)
     _wire()
     sshd = shutil.which("sshd", path="/usr/sbin:/sbin:" + os.environ.get("PATH", ""))
     if not sshd:
@@ -65,10 +69,31 @@ def inspect() -> None:
         host = read_json(HOST)
         wired = all(read(path) == encode(text) for path, text in _system_files(host).items())
         wired = wired and (bool(live) or launch_files.are_placed(host))
+        wired = wired and not accounts.stale_keys()  # new keys came, and `configure` did not
     except (KeyError, ValueError):
         wired = False
     digests = {name: hashlib.sha256(data or b"").hexdigest() for name, data in contents.items()}
-    send({"digests": digests, "wired": wired, "runs": [share.order()["run"] for share in live]})
+    runs = [share.order()["run"] for share in live]
+    send({"digests": digests, "wired": wired, "runs": runs, "benched": _benched()})
+
+
+def _benched() -> Optional[List[Json]]:
+    """None where the records are not here, are damaged, or hang."""
+    found: List[List[Json]] = []
+
+    def look() -> None:
+        with suppress(Exception):
+            from . import bench
+
+            host = read_json(HOST)
+            if host["records"]:
+                with accounts.acting_as(host["custodian"]):
+                    found.append(bench.benched(host["records"]))
+
+    looker = threading.Thread(target=look, daemon=True)
+    looker.start()
+    looker.join(RECORDS_SECONDS)
+    return found[0] if found else None
 
 
 def sweep(run: str) -> None:
@@ -90,6 +115,7 @@ def _wire() -> None:
     os.chmod(SHIM, 0o755)
     _unpack(archive=sys.argv[0], folder=sys.path[0])
     accounts.enrol(None)
+    accounts.renew_keys()
     if not (host["as_login"] and is_mounted(host["workdir"])):
         os.makedirs(host["workdir"], exist_ok=True)
     if not live_shares():

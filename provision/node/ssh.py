@@ -66,9 +66,20 @@ def server_config(host: Json, library_path: str) -> str:
         "Port {}".format(host["ssh_port"]),
         "HostKey {}/host_key".format(SHARED),
         "AuthorizedKeysFile {}/authorized_keys".format(SHARED),
+        "AllowUsers root",  # a session takes on its person later
         "PermitRootLogin without-password",
+        "AuthenticationMethods publickey",
         "PasswordAuthentication no",
         "ChallengeResponseAuthentication no",
+        "KbdInteractiveAuthentication no",
+        # One by one, since DisableForwarding came only with OpenSSH 7.4.
+        "AllowTcpForwarding no",
+        "AllowStreamLocalForwarding no",
+        "AllowAgentForwarding no",
+        "X11Forwarding no",
+        # Ten minutes: only to clear away the sessions of a peer that is gone for good.
+        "ClientAliveInterval 30",
+        "ClientAliveCountMax 20",
         "StrictModes no",
         "UseDNS no",
         "MaxStartups 256",

@@ -1,7 +1,7 @@
-"""`swarm up`, `swarm status` and `swarm down`."""
+"""`swarm up`, `swarm status`, `swarm return` and `swarm down`."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
@@ -18,7 +18,7 @@ from provision.cluster.phases.containers import RemoveContainer
 from provision.cluster.phases.supervisor import await_supervisor
 from provision.cluster.phases.teardown import Teardown
 from provision.cluster.status import Status, status_of
-from provision.cluster.trust import key_files
+from provision.cluster.trust import fresh_key_files, key_files
 from provision.cluster.verify import verify_mesh
 from provision.errors import BadInput, GlmctlError, Problem
 from provision.health.causes.failures import explained
@@ -26,14 +26,20 @@ from provision.image.supply import Supply
 from provision.remote import Fleet, Trust, merged
 from provision.runs.desk import open_desk
 from provision.runs.stop import stop_runs
-from provision.spec import Inventory
+from provision.spec import Inventory, fold_hosts
+from provision.spec.refusal import suggest
 from provision.workflows.outcome import Changes
 
 log = logging.getLogger(__name__)
 
 
 def swarm_up(
-    inventory: Inventory, *, dry_run: bool = False, force: bool = False, trust: Trust | None = None
+    inventory: Inventory,
+    *,
+    dry_run: bool = False,
+    force: bool = False,
+    rotate_keys: bool = False,
+    trust: Trust | None = None,
 ) -> Changes:
     """Bring the hosts to what the inventory says, with the fewest changes, and prove it."""
     with _naming_causes(), Fleet(trust) as fleet, ExitStack() as locks:
@@ -43,8 +49,11 @@ def swarm_up(
         if problems := check_identity(inventory, facts, force) or check_hosts(want, facts):
             raise BadInput(*problems)
         want = replace(want, custodian=custodian(inventory, fleet[inventory.nodes[0].name]))
+        if rotate_keys:
+            _spare(_all_runs(facts), "whose keys would change", force)
+            want = replace(want, keys=fresh_key_files(facts.stored), rotates_tokens=True)
         plan = make_plan(UP, want, facts)
-        _spare_live_runs(plan, force)
+        _spare(_live_runs(plan), "that would be removed", force)
         _warn_of_leftovers(facts, unreachable=gone)
         network = network_of(want)
         for warning in network.warnings:
@@ -69,6 +78,25 @@ def swarm_status(inventory: Inventory, *, trust: Trust | None = None) -> Status:
         return status_of(inventory, *gather(inventory, fleet, need_all=False, patient=False))
 
 
+def swarm_return(
+    inventory: Inventory, hosts: Sequence[str], *, dry_run: bool = False, trust: Trust | None = None
+) -> Changes:
+    """Let runs have hosts again that were swapped out. One that is not out needs nothing."""
+    with Fleet(trust) as fleet, open_desk(inventory, fleet) as desk:
+        out = [one["host"] for one in desk.ask("benched")["hosts"]]
+        known = [*out, *(node.name for node in inventory.nodes if node.name not in out)]
+        if unknown := [host for host in hosts if host not in known]:
+            raise BadInput(
+                *(Problem("is no host of this cluster", suggest(h, known), h) for h in unknown)
+            )
+        returned = [host for host in out if host in hosts]
+        if returned and not dry_run:
+            desk.ask("give_back", hosts=returned)
+    change = "take runs again"
+    summary = [f"{fold_hosts(returned)}: {change}"] if returned else []
+    return Changes([{"host": host, "change": change} for host in returned], summary, dry_run)
+
+
 def swarm_down(
     inventory: Inventory,
     *,
@@ -89,7 +117,7 @@ def swarm_down(
         if bystanders:
             log.warning("the swarm stays, since others use it: %s", ", ".join(bystanders))
         plan = make_plan(DOWN, Teardown(Names(inventory.name), purge, bool(bystanders)), facts)
-        _spare_live_runs(plan, force)
+        _spare(_live_runs(plan), "that would be removed", force)
         if not dry_run:
             if any(_live_runs(plan)):
                 _stop_all_runs(inventory, fleet)
@@ -122,14 +150,19 @@ def _live_runs(plan: Plan) -> Iterator[tuple[str, str]]:
             yield from ((change.host, run) for run in change.container.runs)
 
 
-def _spare_live_runs(plan: Plan, force: bool) -> None:
+def _all_runs(facts: Facts) -> Iterator[tuple[str, str]]:
+    for name, host in facts.hosts.items():
+        yield from ((name, run) for container in host.containers for run in container.runs)
+
+
+def _spare(runs: Iterable[tuple[str, str]], harm: str, force: bool) -> None:
     problems = [
         Problem(
-            f"{run} is running in a container that would be removed",
+            f"{run} is running in a container {harm}",
             f"Wait for it, end it with `glmctl stop {run}`, or add --force.",
             host,
         )
-        for host, run in _live_runs(plan)
+        for host, run in runs
     ]
     if problems and not force:
         raise BadInput(*merged(problems))

@@ -128,3 +128,29 @@ def test_down_leaves_bare_hosts_and_a_foreign_swarm_alone() -> None:
 def test_a_phase_waits_only_for_earlier_ones(listed: tuple[Phase[Any], ...]) -> None:
     for index, phase in enumerate(listed):
         assert {*phase.after_all, *phase.after_own} <= set(listed[:index])
+
+
+def test_an_older_swarm_only_gets_the_heartbeat() -> None:
+    facts = running(2)
+    assert facts.swarm
+    facts = replace(facts, swarm=replace(facts.swarm, heartbeat_nanoseconds=5 * 10**9))
+    assert up(facts) == {"SetHeartbeat": ["gpu1"]}
+
+
+def test_a_removed_container_is_restored_without_touching_the_others() -> None:
+    facts = with_host(running(4, "storage: /shared"), containers=())
+    restored = ("CreateContainer", "WriteFiles", "StartContainer")
+    assert up(facts, "storage: /shared") == {kind: ["gpu1"] for kind in restored}
+
+
+def test_a_dead_leader_that_is_unlisted_costs_no_container_and_no_supervisor() -> None:
+    facts = running(4, "storage: /shared")
+    assert facts.swarm
+    nodes = {**facts.swarm.nodes, "id-gpu1": replace(facts.swarm.nodes["id-gpu1"], is_up=False)}
+    hosts = {name: host for name, host in facts.hosts.items() if name != "gpu1"}
+    facts = replace(facts, hosts=hosts, swarm=replace(facts.swarm, witness="gpu2", nodes=nodes))
+    assert up(facts, "storage: /shared") == {
+        "ForgetNode": ["gpu2"],
+        "SetRole": ["gpu4"],
+        "WriteFiles": ["gpu2", "gpu3", "gpu4"],
+    }

@@ -33,6 +33,7 @@ blackhole 10.9.0.0/16
 @excerpts
 /etc/docker/daemon.json "cdi": true
 @rdma
+@ipsec
 @missing
 1
 @free

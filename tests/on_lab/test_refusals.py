@@ -70,6 +70,15 @@ def test_a_subnet_that_overlaps_the_hosts_own(glmctl, lab):
     assert f"the subnet {subnet} overlaps the hosts' own" in refusal(glmctl)
 
 
+def test_encryption_on_a_kernel_without_ipsec(glmctl):
+    """The kernel's lists are simulated, so that this holds whatever kernel the lab runs on."""
+    host = glmctl.describe(1, network={"encrypted": True}).hosts[0]
+    lists = "/lib/modules/$(uname -r)"
+    write = f"echo kernel/crypto/gcm.ko | tee {lists}/modules.builtin {lists}/modules.dep"
+    with while_(host, f"mkdir -p {lists} && {write}", f"rm -r {lists}"):
+        assert "needs IPsec, and the kernel lacks xfrm_user, esp4, xt_policy" in refusal(glmctl)
+
+
 def test_an_image_that_is_nowhere(glmctl):
     glmctl.describe(1, image="no-such-image:1")
     assert "no-such-image:1 is on none of the hosts" in refusal(glmctl)

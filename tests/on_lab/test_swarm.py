@@ -24,6 +24,10 @@ def test_up_does_what_the_dry_run_shows(glmctl):
     assert glmctl.up() == planned
     status = glmctl.json("swarm status")
     assert status["ready"] is True
+    assert (status["survives"]["supervisor_process"], status["survives"]["any_host"]) == (
+        True,
+        False,
+    )
     assert [(n["host"], n["container"], n["slots"], n["state"]) for n in status["nodes"]] == [
         (host.address, glmctl.container(host), 1, "ready") for host in (first, second)
     ]
@@ -49,6 +53,46 @@ def test_a_second_up_changes_nothing(glmctl):
     assert glmctl.container_ids() == before
 
 
+def test_only_the_cluster_key_gets_in_and_rotation_replaces_it(glmctl):
+    first, second = glmctl.hosts
+    peer, before = glmctl.container(second), glmctl.container_ids()
+    swarm = "docker swarm join-token -q worker; docker swarm join-token -q manager"
+    pinned = "cat /glmctl/cluster/known_hosts"
+
+    def login(key):
+        options = "-F /dev/null -o BatchMode=yes -o StrictHostKeyChecking=no"
+        line = f"ssh {options} -o UserKnownHostsFile=/dev/null -i {key} {peer} echo welcome 2>&1"
+        return glmctl.inside(first, line, check=False)
+
+    tokens, host_key = first.run(swarm).split(), glmctl.inside(first, pinned)
+    glmctl.inside(first, "cp -p /glmctl/cluster/cluster_key /tmp/old")
+    glmctl.inside(second, "cp -p /run/glmctl/keys/root /run/glmctl/keys/ada")
+    assert "welcome" in login("/tmp/old")
+    assert "prohibited" in glmctl.inside(first, f"ssh -n -W localhost:22 {peer} 2>&1", check=False)
+    public = glmctl.inside(first, "cat /glmctl/cluster/authorized_keys")
+    glmctl.inside(second, f"mkdir -p ~/.ssh; echo '{public}' > ~/.ssh/authorized_keys")
+    second.run(f"docker cp {peer}:/glmctl/cluster /shared/before")
+    first.run("docker swarm update --dispatcher-heartbeat 5s --task-history-limit 3")
+
+    told = glmctl("-v", "swarm", "up", "--rotate-keys").stderr
+    renewed = first.run(swarm).split()
+    assert len({*tokens, *renewed}) == 4
+    assert "SWMTKN" not in told and "PRIVATE KEY" not in told
+    assert glmctl.inside(first, pinned) != host_key
+    assert "Permission denied (publickey)" in login("/tmp/old"), "though the home lists it"
+    glmctl.inside(second, "cmp /glmctl/cluster/cluster_key /run/glmctl/keys/ada")
+    spec = json.loads(first.run("docker info -f '{{json .Swarm.Cluster.Spec}}'"))
+    assert spec["Dispatcher"]["HeartbeatPeriod"] == 2 * 10**9
+    assert spec["Orchestration"]["TaskHistoryRetentionLimit"] == 3
+
+    # As if it had been cut off: the host that is asked first still has the old keys.
+    host_key = glmctl.inside(first, pinned)
+    first.run(f"docker cp /shared/before/. {glmctl.container(first)}:/glmctl/cluster")
+    first.run(f"docker exec {glmctl.container(first)} sh /glmctl/node.sh configure")
+    assert glmctl.up() == {first.address: ["replace the cluster key and the host key"]}
+    assert (glmctl.inside(first, pinned), glmctl.container_ids()) == (host_key, before)
+
+
 def test_drift_is_mended_with_the_fewest_changes(glmctl):
     first, second = glmctl.hosts
     before = glmctl.container_ids()
@@ -68,6 +112,8 @@ def test_a_live_run_keeps_its_containers_unless_forced(glmctl):
     run, before = glmctl.launch_sleepers(), glmctl.container_ids()
     glmctl.describe(2, env={"ANSWER": "42"})
     assert glmctl.up() == {host.address: [WRITE] for host in glmctl.hosts}
+
+    assert "whose keys would change" in glmctl("swarm", "up", "--rotate-keys", code=2).stderr
 
     glmctl.describe(2, container={"shm": "512mb", "memlock": "8mb"})
     for command in ("up", "down"):

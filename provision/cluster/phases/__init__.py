@@ -25,7 +25,9 @@ SetRoles = Phase(
 )
 RetireHosts = Phase(teardown.plan_departures, after_all=(*_JOINED, SetRoles))
 ForgetHosts = Phase(teardown.plan_forgetting, after_all=(*_JOINED, SetRoles, RetireHosts))
-_RESHAPED = (*_FOUNDED, SetRoles, RetireHosts, ForgetHosts)
+# When no departing manager can read them, and before any key: new keys then imply new tokens.
+RotateTokens = Phase(swarm.plan_tokens, after_all=(*_JOINED, SetRoles, RetireHosts, ForgetHosts))
+_RESHAPED = (*_FOUNDED, SetRoles, RetireHosts, ForgetHosts, RotateTokens)
 
 # Only now, since departing hosts are known from the roster, which is read through a container.
 DropContainers = Phase(
@@ -36,7 +38,7 @@ CreateNetwork = Phase(
 )
 StartContainers = Phase(
     containers.plan_containers,
-    after_all=(*_IMAGE, *_RESHAPED, CreateNetwork),
+    after_all=(*_IMAGE, *_RESHAPED, DropSupervisor, CreateNetwork),
     after_own=(*_JOINED, SendImage, DropContainers),
 )
 StartSupervisor = Phase(
@@ -48,7 +50,7 @@ SYNC = (MakeImage, SendImage)
 UP = (
     *(*SYNC, CheckImage, PinImage),
     *(*_JOINED, NoteMembers, DropSupervisor, SetRoles, RetireHosts, ForgetHosts),
-    *(DropContainers, CreateNetwork, StartContainers, StartSupervisor),
+    *(RotateTokens, DropContainers, CreateNetwork, StartContainers, StartSupervisor),
 )
 
 StopSupervisor = Phase(teardown.plan_supervisor)

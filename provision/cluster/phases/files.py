@@ -15,6 +15,7 @@ from provision.cluster.change import Change
 from provision.cluster.fabric import INTERFACE_ENV, rdma_env
 from provision.cluster.facts import Container
 from provision.cluster.node_program import call_node, program_files
+from provision.cluster.trust import CLUSTER_KEY
 from provision.jobs import host_env, launch_files_for
 from provision.remote import Fleet
 
@@ -26,8 +27,11 @@ class WriteFiles(Change):
     container: str
     files: Files = field(repr=False)
     reload: bool
+    replaces_keys: bool = False
 
     def __str__(self) -> str:
+        if self.replaces_keys:
+            return "replace the cluster key and the host key"
         return "write the keys, hostfile.txt and .deepspeed_env"
 
     def apply(self, fleet: Fleet) -> None:
@@ -54,6 +58,11 @@ def holds(container: Container, files: Files) -> bool:
         container.file_digests.get(name) == hashlib.sha256(content).hexdigest()
         for name, content in files.items()
     )
+
+
+def holds_other_keys(container: Container, files: Files) -> bool:
+    wanted = hashlib.sha256(files[CLUSTER_KEY]).hexdigest()
+    return container.file_digests.get(CLUSTER_KEY, wanted) != wanted
 
 
 def files_by_host(want: Blueprint) -> dict[str, Files]:

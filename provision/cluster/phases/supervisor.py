@@ -15,6 +15,7 @@ from provision.cluster.node_program import program_files
 from provision.cluster.phases.container_request import records_mount, volume_mount
 from provision.cluster.phases.network import needs_overlay
 from provision.cluster.phases.swarm import node_id
+from provision.cluster.trust import AUTHORIZED_KEYS
 from provision.errors import GlmctlError, Problem
 from provision.image.identity import look_for
 from provision.remote import Fleet, naming
@@ -87,7 +88,8 @@ def _placement(pinned_to: str | None) -> str:
 def _digest(want: Blueprint, image: str | None, pinned_to: str | None) -> str:
     overlay = want.overlay and want.overlay.digest
     place = [_placement(pinned_to), overlay, records_mount(want)]
-    return digest([image, place, want.custodian, program_files()])
+    # It copies the cluster key when it starts, so a new key takes a new supervisor.
+    return digest([image, place, want.custodian, program_files(), want.keys[AUTHORIZED_KEYS]])
 
 
 def _is_current(want: Blueprint, facts: Facts) -> bool:

@@ -63,10 +63,21 @@ class SetHeartbeat(Change):
         )
 
 
-def _update_swarm(manager: docker.APIClient, settings: Mapping[str, object]) -> None:
+@dataclass(frozen=True)
+class RotateTokens(Change):
+    def __str__(self) -> str:
+        return "replace both join tokens"
+
+    def apply(self, fleet: Fleet) -> None:
+        _update_swarm(self.engine(fleet), {}, rotate_worker_token=True, rotate_manager_token=True)
+
+
+def _update_swarm(
+    manager: docker.APIClient, settings: Mapping[str, object], **rotations: bool
+) -> None:
     def update() -> None:
         found = manager.inspect_swarm()  # an update resets whatever it leaves out
-        manager.update_swarm(found["Version"]["Index"], found["Spec"] | settings)
+        manager.update_swarm(found["Version"]["Index"], found["Spec"] | settings, **rotations)
 
     retried(update, PATIENCE_SECONDS)
 
@@ -214,6 +225,11 @@ def plan_founding(want: Blueprint, facts: Facts) -> Iterator[Change]:
 def plan_heartbeat(want: Blueprint, facts: Facts) -> Iterator[Change]:
     if facts.swarm and facts.swarm.heartbeat_nanoseconds != HEARTBEAT_NANOSECONDS:
         yield SetHeartbeat(facts.swarm.witness)
+
+
+def plan_tokens(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    if want.rotates_tokens and facts.swarm:
+        yield RotateTokens(want.managers[0])
 
 
 def _joins(want: Blueprint, facts: Facts, role: str) -> Iterator[Change]:
