@@ -155,7 +155,9 @@ def _own_env_lines(code: Snapshot | None) -> str:
 def _members(inventory: Inventory, job: Job, desk: Desk, found: Survey) -> list[dict[str, Any]]:
     members = []
     for node in (node for node in inventory.nodes if node.name in found.candidates):
-        member = desk.member(node.name) | ({"spare": True} if node.spare else {})
+        member = desk.member(node.name)
+        if node.spare:
+            member["spare"] = True
         member["hostfile_line"] = render_hostfile([(member["container"], member["slots"])])
         members.append(member | {"env": host_env(inventory, node) | dict(job.env)})
     return members

@@ -14,7 +14,7 @@ Kind = TypeVar("Kind", bound="Run | Fault")
 
 def _from_record(kind: type[Kind], record: Mapping[str, Any]) -> Kind:
     known = {item.name for item in fields(kind)}
-    return kind(**{key: value for key, value in record.items() if key in known})  # type: ignore[return-value]
+    return kind(**{key: value for key, value in record.items() if key in known})
 
 
 @dataclass(frozen=True)
