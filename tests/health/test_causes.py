@@ -25,6 +25,7 @@ LINES = {
     "host_oom": "go.sh: line 4:   311 Killed                  python train.py",
     "disk_full": "OSError: [Errno 28] No space left on device: '/shared/step9'",
     "driver_mismatch": "RuntimeError: The NVIDIA driver on your system is too old (found 11040)",
+    "fabric_manager": "RuntimeError: cudaGetDeviceCount(). Error 802: system not yet initialized",
     "container_lost_device": "Failed to initialize NVML: Unknown Error",
     "device_lost": "[ 81.000001] NVRM: Xid (PCI:0000:3b:00): 48, pid=7, DBE",
     "no_device": "RuntimeError: CUDA error: invalid device ordinal",
@@ -87,8 +88,8 @@ def of_run(*lines, **record):
 
 def test_every_cause_has_a_line_here_and_a_row_in_the_manual():
     manual = (Path(__file__).parents[2] / "docs/explain.md").read_text()
-    assert {cause.name for cause in CAUSES} == set(LINES)
-    assert [name for name in LINES if f"| `{name}` |" not in manual] == []
+    assert {cause.name for cause in CAUSES} == {*LINES, "hang"}  # which no line shows
+    assert [cause.name for cause in CAUSES if f"| `{cause.name}` |" not in manual] == []
 
 
 def test_patterns_open_with_words_that_every_match_contains():
@@ -128,6 +129,47 @@ def test_a_taken_port_that_training_outlives_is_not_the_masters():
     taken = "OSError: [Errno 98] Address already in use"
     assert causes(taken) == [("master_port_in_use", None)]
     assert causes(taken, *[STEP] * 3) == []
+
+
+@pytest.mark.parametrize("cause", ["device_oom", "disk_full"])
+@pytest.mark.parametrize("steps", [3, 20_000])
+def test_a_caught_shortage_counts_only_beside_another_failure(cause, steps):
+    outlived = [LINES[cause], *[STEP] * steps]
+    assert causes(*outlived) == []
+    assert causes(*outlived, LINES[cause]) == causes(*outlived, TIMEOUT) == [(cause, None)]
+    assert of_run(*outlived)[0].cause == cause
+
+
+@pytest.mark.parametrize("prefix", ["", "gpu1: "])
+def test_an_exception_that_python_ignores_is_no_finding(prefix):
+    ignored = [
+        f"{prefix}Exception ignored in: <function Writer.__del__ at 0x7f10>",
+        f"{prefix}Traceback (most recent call last):",
+        f'{prefix}  File "writer.py", line 9, in __del__',
+        f"{prefix}AttributeError: 'NoneType' object has no attribute 'close'",
+    ]
+    assert causes(STEP, *ignored) == causes(*(line for line in ignored for _ in "ab")) == []
+    assert [cause for cause, _ in causes(*ignored, prefix + LINES["unknown"])] == ["unknown"]
+    scan = Scan()
+    for line in ignored:
+        scan.feed(f"{line}\n".encode())
+    assert scan.finish() == []
+
+
+def test_torchruns_root_cause_names_the_host():
+    def summary(title, host):
+        return [title, "[0]:", "  time      : 2025-01-01_10:00:00", f"  host      : {host}"]
+
+    title = "Root Cause (first observed failure):"
+    log = [OOM, *summary("Failures:", "gpu1"), *summary(title, "gpu2")]
+    assert causes(*log) == [("device_oom", "gpu2")]
+    assert causes(*log, *summary(title, "gpu5")) == [("device_oom", None)]
+    assert causes(f"gpu9: {OOM}", *log[1:]) == [("device_oom", "gpu9")]
+
+
+def test_error_802_counts_though_torch_only_warns_of_it():
+    warning = "cuda.py:9: UserWarning: CUDA initialization: Error 802: system not yet initialized"
+    assert causes(warning, LINES["unknown"]) == [("fabric_manager", None)]
 
 
 def test_ranks_that_a_dead_master_refuses_are_fallout():
@@ -183,7 +225,7 @@ def test_only_its_own_steps_clear_the_host_that_failed():
 def test_the_causes_that_repeat_travel_as_data():
     rows = json.loads(json.dumps(repeating_causes()))
     for cause in CAUSES:
-        text = f"{STEP}\ngpu1: {LINES[cause.name]}\n"
+        text = f"{STEP}\ngpu1: {LINES.get(cause.name)}\n"
         found = next((row["cause"] for row in rows if re.search(row["pattern"], text)), None)
         assert found == (cause.name if cause.repeats else None)
 

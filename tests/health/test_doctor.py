@@ -5,7 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from provision.health.blame import Blame, blame
-from provision.health.checks import clock, containers, data, network, preflight, storage
+from provision.health.checks import (
+    clock,
+    containers,
+    data,
+    devices,
+    network,
+    ports,
+    preflight,
+    rdma,
+    storage,
+)
 from provision.health.doctor import diagnosis
 from provision.health.exam import Exam, Remark
 from provision.health.inside import data_paths, look_inside, next_two, on_host
@@ -43,6 +53,13 @@ def test_a_port_shut_everywhere_blames_everyone():
 @pytest.mark.parametrize("deaf", ["h0", "h1"])
 def test_of_two_hosts_the_one_that_hears_nothing_is_blamed(deaf):
     assert [one.host for one in blame(probes(2, lambda *_: True), [deaf])] == [deaf]
+
+
+@pytest.mark.parametrize("check", [rdma.check, devices.check, ports.check, network.check_reach])
+def test_a_check_with_nothing_to_look_at_says_so(check):
+    remarks = check(exam(bare(1), "accelerator: cpu"))
+    [note] = diagnosis({"it": remarks}, simulated=False).notes
+    assert note.host is None and note.cause.startswith("nothing to look at: ")
 
 
 def test_a_slow_answer_is_no_skew():

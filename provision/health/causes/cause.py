@@ -30,3 +30,4 @@ class Cause:
     weight: Weight = Weight.CAUSE  # of the signs
     repeats: bool = False  # a restart would only fail in the same way
     survivable: bool = False  # its hints are void once training goes on after them
+    catchable: bool = False  # so are its signs, but only in a log that shows no other failure

@@ -21,7 +21,16 @@ UNKNOWN = Cause(
     survivable=True,
 )
 
+# No line of a log shows it: the supervisor sees that the steps have stopped.
+HANG = Cause(
+    "hang",
+    "the ranks were alive, but training made no new step",
+    "Look at the host that fell silent first; `glmctl doctor` and `glmctl nettest` find a bad "
+    "host or link. If the job was only slow, as in a long evaluation, raise its `hang_after`.",
+)
+
 FALLOUT = (
+    HANG,
     Cause(
         "collective_timeout",
         "ranks waited in vain for another, which hung, died or cannot be reached",

@@ -52,6 +52,7 @@ RESOURCES = (
             r"CN_MEMORY_ERROR_OUT_OF_MEMORY",
         ),
         repeats=True,
+        catchable=True,
     ),
     Cause(
         "host_oom",
@@ -89,6 +90,7 @@ RESOURCES = (
         signs=(r"o space left on device", r"isk quota exceeded"),
         hints=(r"PytorchStreamWriter failed writing file", r"unexpected pos \d+ vs \d+"),
         repeats=True,
+        catchable=True,
     ),
     Cause(
         "driver_mismatch",
@@ -105,6 +107,17 @@ RESOURCES = (
             r"unsatisfied condition: cuda>=",
         ),
         repeats=True,
+    ),
+    Cause(
+        "fabric_manager",
+        "CUDA cannot start until NVIDIA's fabric manager has set up the NVSwitches (error 802)",
+        "Run `sudo systemctl enable --now nvidia-fabricmanager` on that host. Its version must "
+        "be the driver's: `journalctl -u nvidia-fabricmanager` shows why it stopped.",
+        signs=(
+            r"system not yet initialized",
+            r"cudaErrorSystemNotReady",
+            r"CUDA_ERROR_SYSTEM_NOT_READY",
+        ),
     ),
     Cause(
         "container_lost_device",

@@ -2,10 +2,11 @@
 
 import re
 from collections import deque
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from provision.formats.logs.text import LONGEST_RECORD, Blocks, line_before
 from provision.health.causes.cause import Cause, Weight
+from provision.health.causes.passages import IgnoredExceptions, root_cause_hosts
 from provision.health.causes.sieve import Hit, sift
 from provision.health.causes.speakers import Roll, Speaker, speaker_of
 from provision.health.finding import Finding
@@ -28,6 +29,7 @@ class _Sighting:
     weight: Weight
     speaker: Speaker
     position: int
+    last_position: int = 0
     lines: list[str] = field(default_factory=list)
 
 
@@ -40,6 +42,8 @@ class Scan:
         self._seen: dict[tuple[str, Weight], dict[Speaker, _Sighting]] = {}
         self._steps: deque[tuple[int, str | None]] = deque(maxlen=STEPS_TO_SURVIVE)  # where, whose
         self._outlived_by_others: dict[Speaker, _Sighting] = {}
+        self._ignored = IgnoredExceptions()
+        self._root_cause_hosts: set[str] = set()
         self._tail = b""
 
     def feed(self, data: bytes) -> None:
@@ -55,6 +59,11 @@ class Scan:
             # Other hosts' steps do not clear the host that is known to have failed.
             last_words = reversed(self._outlived_by_others.values())
             groups += [[s] for s in last_words if roll.host_of(s.speaker) == roll.fallback][:1]
+        if not roll.fallback and all(self._was_caught(s) for group in groups for s in group):
+            return []
+        # Each host's torchrun names its own first failure, so only a lone one tells the host.
+        if not roll.fallback and len(self._root_cause_hosts) == 1:
+            roll = replace(roll, fallback=roll.host_of(Speaker(tuple(self._root_cause_hosts))))
         groups.sort(key=lambda group: (group[0].weight, group[0].position))
         told = groups[:1] + [g for g in groups[1:] if g[0].weight in (Weight.CAUSE, Weight.SYMPTOM)]
         return [finding for group in told for finding in _findings(group, roll)]
@@ -67,12 +76,17 @@ class Scan:
     def _read(self, block: bytes) -> None:
         if not self._position:
             block = block.lstrip(_BYTE_ORDER_MARKS)
-        hits = list(sift(block))
-        if self._doubtful() or any(hit.sign.cause.survivable for hit in hits):
+        ignored = self._ignored.lines_in(block)
+        hits = [
+            h for h in sift(block) if h.position not in ignored or h.sign.weight == Weight.CAUSE
+        ]
+        self._root_cause_hosts |= root_cause_hosts(self._tail + block)
+        causes = [seen.cause for seen in self._sightings()] + [hit.sign.cause for hit in hits]
+        if any(cause.survivable or cause.catchable for cause in causes):
             for step in deque(_STEP.finditer(block), maxlen=STEPS_TO_SURVIVE):
                 trainer = speaker_of(_plain(line_before(block, step.end())), None).prefix
                 self._steps.append((self._position + step.start(), trainer))
-        survived = self._steps[0][0] if len(self._steps) == STEPS_TO_SURVIVE else 0
+        survived = self._survived
         for is_early in (True, False):  # a later error must not hide behind one that was outlived
             for hit in hits:
                 if (self._position + hit.position < survived) == is_early:
@@ -81,9 +95,19 @@ class Scan:
         self._position += len(block)
         self._tail = (self._tail + block[-LONGEST_RECORD:])[-LONGEST_RECORD:]
 
+    @property
+    def _survived(self) -> int:
+        """Training has outlived whatever stands before this position."""
+        return self._steps[0][0] if len(self._steps) == STEPS_TO_SURVIVE else 0
+
+    def _sightings(self) -> list[_Sighting]:
+        return [seen for group in self._seen.values() for seen in group.values()]
+
     def _doubtful(self) -> list[_Sighting]:
-        sightings = (seen for group in self._seen.values() for seen in group.values())
-        return [seen for seen in sightings if seen.cause.survivable and seen.weight != Weight.CAUSE]
+        return [s for s in self._sightings() if s.cause.survivable and s.weight != Weight.CAUSE]
+
+    def _was_caught(self, seen: _Sighting) -> bool:
+        return seen.cause.catchable and seen.last_position < self._survived
 
     def _forget_doubts(self, before: int) -> None:
         for seen in self._doubtful():
@@ -101,7 +125,9 @@ class Scan:
         group = self._seen.setdefault((cause.name, weight), {})
         if speaker not in group and len(group) < MOST_SPEAKERS:
             group[speaker] = _Sighting(cause, weight, speaker, self._position + hit.position)
-        if (seen := group.get(speaker)) and len(seen.lines) < EVIDENCE_LINES:
+        if seen := group.get(speaker):
+            seen.last_position = self._position + hit.position
+        if seen and len(seen.lines) < EVIDENCE_LINES:
             seen.lines.append(_clipped(line, len(_plain(match.string[: match.start()]))))
 
 

@@ -11,7 +11,7 @@ CAUSES = (*RESOURCES, *CONNECTIONS, *PROGRAM, *FALLOUT)
 NOISE = "|".join(
     (
         r"[NRCH]CCL INFO",
-        r"Warning: (?!RLIMIT)|\bWARNING\b|\bW\d{4} \d\d:",
+        r"Warning: (?!RLIMIT|.*Error 802)|\bWARNING\b|\bW\d{4} \d\d:",
         r"\[W[ \d](?!.*0\.0\.0\.0:\d+ \(errno: 98)",  # torch tries IPv6, then IPv4
         r"import \w+ failed",
         r"thrown while requesting |Retrying \(Retry\(",  # a download that is tried again

@@ -20,6 +20,9 @@ _RESEAT = "Reseat the card and its riser, and check the slot's bifurcation in th
 def check(exam: Exam) -> Iterator[Remark]:
     if ACCELERATORS[exam.want.inventory.accelerator].tool:
         yield from judge(exam, exam.once(card_survey.ask))
+    else:
+        accelerator = exam.want.inventory.accelerator
+        yield Remark("note", "", f"nothing to look at: the accelerator is {accelerator}")
 
 
 def judge(exam: Exam, replies: Mapping[str, Reply]) -> Iterator[Remark]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from provision.health.blame import blame
-from provision.health.checks.ports import GOSSIP_UDP, VXLAN, direction, open_port
+from provision.health.checks.ports import GOSSIP_UDP, NO_PEER, VXLAN, direction, open_port
 from provision.health.exam import Exam, Remark
 from provision.health.inside import answers_inside
 
@@ -27,6 +27,8 @@ def check_mtu(exam: Exam) -> Iterator[Remark]:
 
 def check_reach(exam: Exam) -> Iterator[Remark]:
     inside, want = answers_inside(exam), exam.want
+    if len(want.members) == 1:
+        yield NO_PEER
     for member in want.members:
         if member.name not in inside:
             yield Remark("not checked", member.name, "its container gives no answer")

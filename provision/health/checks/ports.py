@@ -13,6 +13,7 @@ from provision.health.exam import Exam, Level, Remark
 from provision.health.inside import next_two
 
 MANAGEMENT, GOSSIP, GOSSIP_UDP, VXLAN = "2377/tcp", "7946/tcp", "7946/udp", "4789/udp"
+NO_PEER = Remark("note", "", "nothing to look at: one host has no peer to reach")
 
 _KNOCK = """command -v bash >/dev/null && command -v timeout >/dev/null || exit 127
 knock() {
@@ -28,6 +29,8 @@ knock() {
 
 
 def check(exam: Exam) -> Iterator[Remark]:
+    if len(exam.want.members) == 1:
+        yield NO_PEER
     members = [member for member in exam.want.members if member.interface]
     managers = [m for m in members if m.name in exam.want.managers]
     knocks = {

@@ -1,4 +1,4 @@
-"""RDMA ports, their devices, and the locked memory that they need. Silent without RDMA."""
+"""RDMA ports, their devices, and the locked memory that they need."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -15,6 +15,9 @@ _CHECK_LINK = "Check the cable, the switch port and, on InfiniBand, the subnet m
 
 
 def check(exam: Exam) -> Iterator[Remark]:
+    systems = [exam.facts.hosts[member.name].system for member in exam.want.members]
+    if systems and not any(system.rdma or _has_verbs(system) for system in systems):
+        yield Remark("note", "", "nothing to look at: no host has RDMA ports")
     yield from judge(exam.want, exam.facts)
 
 
