@@ -3,6 +3,7 @@
 The argument is a model's name on the hub, or a folder.
 """
 
+import os
 import sys
 from pydoc_data.topics import topics
 
@@ -18,7 +19,7 @@ arguments = TrainingArguments(
     logging_steps=2,
     per_device_train_batch_size=2,
     learning_rate=2e-4,
-    save_strategy="no",
+    save_steps=10,
     use_cpu=not torch.cuda.is_available(),
     report_to="none",
 )
@@ -30,7 +31,7 @@ trainer = Trainer(
     arguments,
     train_dataset=[{"input_ids": piece, "labels": piece} for piece in pieces],
 )
-trainer.train()
+trainer.train(resume_from_checkpoint=os.environ.get("GLMCTL_RESUME_FROM"))
 trainer.save_model()
 if trainer.is_world_process_zero():
     print(f"fine-tuned on {arguments.world_size} ranks")

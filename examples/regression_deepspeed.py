@@ -1,5 +1,7 @@
 """Fits a line with DeepSpeed and ZeRO 1."""
 
+import os
+
 import deepspeed
 import torch
 from deepspeed.accelerator import get_accelerator
@@ -17,11 +19,14 @@ engine, *_ = deepspeed.initialize(
         "zero_optimization": {"stage": 1, "reduce_bucket_size": 1000},
     },
 )
-for step in range(1, 51):
+if saved := os.environ.get("GLMCTL_RESUME_FROM"):
+    engine.load_checkpoint(saved)
+for step in range(engine.global_steps + 1, 51):
     x = torch.randn(32, 4, device=engine.device)
     loss = torch.nn.functional.mse_loss(engine(x), x.sum(1, keepdim=True))
     engine.backward(loss)
     engine.step()
-    if step % 10 == 0 and engine.global_rank == 0:
-        print(f"step {step}: loss {loss.item():.4f} on {engine.world_size} ranks")
-engine.save_checkpoint("saves")
+    if step % 10 == 0:
+        if engine.global_rank == 0:
+            print(f"step {step}: loss {loss.item():.4f} on {engine.world_size} ranks")
+        engine.save_checkpoint("saves")

@@ -117,11 +117,10 @@ def _pointed(folder: str, entries: Listing, folders: List[str]) -> Series:
     text = small_text(os.path.join(folder, pointer))
     named = [path for path in folders if pointer_text(path, pointer) == text]
     saves = _oldest_first(sorted({*saves, *named}))
+    # A pointer is emptied only to be rewritten, after a save. With none, one may be under way.
+    finished = saves if present else saves[:-1]
     if named:
         finished = saves[: saves.index(named[0]) + 1]
-    else:
-        # A pointer is emptied only to be rewritten, after a save. With none, one may be under way.
-        finished = saves if present else saves[:-1]
     return [
         Checkpoint(path, _step(path), path in finished, pointer, path in named) for path in saves
     ]

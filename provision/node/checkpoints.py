@@ -7,7 +7,7 @@ from typing import Dict, Iterator, List, Optional
 
 from .checkpoint_entries import sift
 from .checkpoint_files import Listing, are_whole, files_of, written_at
-from .checkpoint_layouts import Checkpoint, Series, pointer_text, series_under
+from .checkpoint_layouts import TRACKER, Checkpoint, Series, pointer_text, series_under
 from .files import Json, scratch_name, write
 
 SAVES = "checkpoints"
@@ -76,11 +76,13 @@ def _loadable(checkpoint: Checkpoint, view: str) -> str:
     if not checkpoint.pointer:
         return checkpoint.folder
     folder, tag = os.path.split(checkpoint.folder)
-    if checkpoint.is_named:
+    # A bare number may be GLM's, cut off before the tracker, without which it would start afresh.
+    pointers = sorted({checkpoint.pointer, *[TRACKER] * tag.isdigit()})
+    if checkpoint.is_named and pointers == [checkpoint.pointer]:
         return folder
-    pointer = {checkpoint.pointer: pointer_text(checkpoint.folder, checkpoint.pointer)}
+    texts = {pointer: pointer_text(checkpoint.folder, pointer) for pointer in pointers}
     # GLM takes the folder's name for the experiment's.
-    return _make_view(view, os.path.basename(folder), {tag: checkpoint.folder}, pointer)
+    return _make_view(view, os.path.basename(folder), {tag: checkpoint.folder}, texts)
 
 
 def _of_unknown_layout(saves: List[str], view: str, before_step: Optional[int]) -> Optional[Json]:

@@ -1,6 +1,9 @@
 import json
+import re
 import shlex
+import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +16,7 @@ from provision.jobs import Launch, combinations, offline_site, offline_workload,
 from provision.jobs.edits import Edit, edited_files
 from provision.jobs.presets import PRESETS
 from provision.jobs.site import SourceFolder
+from provision.node.checkpoints import resume_point
 from provision.spec import load_inventory, parse_inventory
 from provision.workflows.render import render
 
@@ -37,12 +41,12 @@ def refusal(text, name, **settings):
     return str(refused.value)
 
 
-def words_given_to_deepspeed(folder, tmp_path):
+def words_given_to_deepspeed(folder, tmp_path, **env):
     """Runs launch.sh, with a `deepspeed` that only prints its arguments."""
     program = tmp_path / "deepspeed"
     program.write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
     program.chmod(0o755)
-    env = {"PATH": f"{tmp_path}:/usr/bin:/bin"}
+    env["PATH"] = f"{tmp_path}:/usr/bin:/bin"
     done = subprocess.run([folder / "launch.sh"], env=env, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     return done.stdout.splitlines()
@@ -176,6 +180,54 @@ def test_the_gpu_script_gets_the_reports_arguments_and_its_hostfile():
     found = job(V100 + CHECKOUT, "xxlarge-perf")
     assert found.command.endswith("bash scripts/gpu/large_perf.sh 2 8 4 4 1 0")
     assert (found.hostfile, found.stop_at_step) == ("scripts/gpu/hostfile.txt", 200)
+
+
+def test_the_built_in_trainer_loads_only_on_a_restart(tmp_path):
+    inventory = inventory_of(f"accelerator: cpu\nnodes: [a]\ncontainer: {{workdir: {tmp_path}}}")
+    render(inventory, tmp_path / "out", Launch("smoke", settings={"save_interval": "5"}))
+    first = words_given_to_deepspeed(tmp_path / "out", tmp_path, GLMCTL_SAVE_DIR="/a b")
+    assert first[-4:] == ["--save", "/a b", "--save-interval", "5"]
+    env = {"GLMCTL_SAVE_DIR": "/a b", "GLMCTL_RESUME_FROM": "/c d/5"}
+    again = words_given_to_deepspeed(tmp_path / "out", tmp_path, **env)
+    assert again == [*first, "--load", "/c d/5"]
+
+
+@pytest.mark.parametrize(("trainer", "run"), [("thudm", "a run"), ("vendor", "run")])
+def test_a_checkout_resumes_and_saves_only_into_the_new_attempt(trainer, run, tmp_path):
+    work, out = shutil.copytree(STAND_IN, tmp_path / "glm"), tmp_path / "out"
+    (tmp_path / "pile").mkdir()
+    (tmp_path / "pile/00.jsonl").touch()
+    (tmp_path / "lid.bin").touch()
+    program = tmp_path / "deepspeed"  # starts the first rank alone
+    program.write_text(
+        '#!/bin/sh\nuntil [ "$1" = pretrain_glm.py ]; do shift; done\n'
+        f'RANK=0 WORLD_SIZE=16 exec {sys.executable} "$@" --train-iters 30\n'
+    )
+    program.chmod(0o755)
+    text = (
+        f"{V100}image: {{base: b, source: {work}}}\ncontainer: {{workdir: {work}}}\n"
+        f"storage: {tmp_path}\n"
+        f"presets: {{data: {tmp_path}/pile, language_model: {tmp_path}/lid.bin}}"
+    )
+    settings = {"trainer": trainer, "save_interval": "10"}
+    render(inventory_of(text), out, Launch("xxlarge-perf", settings=settings))
+    shutil.copytree(out / "edited", work, dirs_exist_ok=True)
+    first, second = tmp_path / run / "attempt-1", tmp_path / run / "attempt-2"
+
+    def steps_of(attempt, **env):
+        env |= {"PATH": f"{tmp_path}:/usr/bin:/bin", "GLMCTL_SAVE_DIR": f"{attempt}/checkpoints"}
+        env |= {"PORTED": "1"} if trainer == "vendor" else {}
+        log = subprocess.check_output([out / "launch.sh"], env=env, text=True)
+        return re.findall(r"iteration +(\d+)/", log)
+
+    assert steps_of(first) == ["10", "20", "30"]
+    cut = first / "checkpoints/xxlarge-perf/30/mp_rank_00_model_states.pt"
+    cut.write_bytes(b"")
+    found = resume_point([str(first)], str(second))
+    assert steps_of(second, GLMCTL_RESUME_FROM=found["path"]) == ["30"]
+    assert cut.read_bytes() == b""
+    newest = resume_point([str(first), str(second)], str(tmp_path))
+    assert (newest["path"], newest["step"]) == (f"{second}/checkpoints/xxlarge-perf", 30)
 
 
 def test_presets_with_another_tokenizer_get_another_cache():

@@ -59,8 +59,8 @@ def saving_flags(training: Training, quote: str = '"') -> str:
     # Each rank names the folder by its own clock, unless told to load from one that is not there.
     # Either way it saves under --save, in a folder with the last name of --load.
     load = f"${{GLMCTL_RESUME_FROM:-$GLMCTL_SAVE_DIR/{training.job.name}}}"
-    interval = training.save_interval or 10**6
-    return f"--save {quote}$GLMCTL_SAVE_DIR{quote} --load {quote}{load}{quote} --save-interval {interval}"
+    flags = f"--save {quote}$GLMCTL_SAVE_DIR{quote} --load {quote}{load}{quote}"
+    return f"{flags} --save-interval {training.save_interval or 10**6}"
 
 
 def _constant(training: Training, file: str, old: str, new: str, variable: str) -> Edit:
