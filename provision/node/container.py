@@ -13,7 +13,7 @@ import threading
 from contextlib import suppress
 from typing import Dict, List, Optional
 
-from . import accounts, launch_files, ssh, stage
+from . import accounts, bench, launch_files, ssh, stage
 from .environment import save_image_env
 from .files import (
     HOST,
@@ -83,8 +83,6 @@ def _benched() -> Optional[List[Json]]:
 
     def look() -> None:
         with suppress(Exception):
-            from . import bench
-
             host = read_json(HOST)
             if host["records"]:
                 with accounts.acting_as(host["custodian"]):

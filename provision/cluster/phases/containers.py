@@ -13,7 +13,7 @@ from provision.cluster.change import Change, retried
 from provision.cluster.facts import Container, Facts
 from provision.cluster.node_program import call_node
 from provision.cluster.phases.container_request import Json, container_request
-from provision.cluster.phases.files import WriteFiles, files_by_host, holds, holds_other_keys
+from provision.cluster.phases.files import WriteFiles, files_by_host, holds_other_keys, outdated
 from provision.cluster.phases.image import lacks_image
 from provision.cluster.phases.network import needs_overlay
 from provision.errors import GlmctlError, Problem
@@ -141,6 +141,6 @@ def plan_containers(want: Blueprint, facts: Facts) -> Iterator[Change]:
         if container is None or not container.is_running:
             yield WriteFiles(host, name, files[host], reload=False)
             yield StartContainer(host, name, container.state if container else "created")
-        elif relink or not holds(container, files[host]):
+        elif (stale := outdated(container, files[host])) or relink:
             replaces_keys = holds_other_keys(container, files[host])
-            yield WriteFiles(host, name, files[host], reload=True, replaces_keys=replaces_keys)
+            yield WriteFiles(host, name, stale, reload=True, replaces_keys=replaces_keys)

@@ -53,16 +53,21 @@ def _packed(files: Files) -> bytes:
     return packed.getvalue()
 
 
-def holds(container: Container, files: Files) -> bool:
-    return container.is_wired and all(
-        container.file_digests.get(name) == hashlib.sha256(content).hexdigest()
+def outdated(container: Container, files: Files) -> Files:
+    """Docker does not replace a file atomically, so under a run only these are written."""
+    return {
+        name: content
         for name, content in files.items()
-    )
+        if not container.is_wired or container.file_digests.get(name) != _sha256(content)
+    }
 
 
 def holds_other_keys(container: Container, files: Files) -> bool:
-    wanted = hashlib.sha256(files[CLUSTER_KEY]).hexdigest()
-    return container.file_digests.get(CLUSTER_KEY, wanted) != wanted
+    return container.file_digests.get(CLUSTER_KEY) not in (None, _sha256(files[CLUSTER_KEY]))
+
+
+def _sha256(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
 
 
 def files_by_host(want: Blueprint) -> dict[str, Files]:
