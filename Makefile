@@ -12,7 +12,7 @@ EXAMPLE_mlu := inventory/mlu370-2x8.yaml
 measure = run=$$($1 launch --detach $2) && $1 logs --exit-status $$run && $1 report $$run && \
 	$1 report $$run --json --html build/$3.html >build/$3.new && mv build/$3.new build/$3.json
 
-.PHONY: demo test test-long bench lint lab lab-down lock setup-tool setup-demo setup-test
+.PHONY: demo test test-long chaos bench lint lab lab-down lock setup-tool setup-demo setup-test
 .PHONY: reproduce-gpu reproduce-mlu reproduce-lab compare
 
 demo: lab  ## Train GLM across two lab hosts, on the CPU
@@ -27,6 +27,9 @@ test-long: setup-test  ## What is too slow for every push
 
 bench: setup-test
 	$(AS_LAB) $(BIN)/python -m benchmarks $(ONLY)
+
+chaos: setup-test  ## Twenty faults under real training: make chaos SEED=2
+	$(AS_LAB) $(BIN)/python -m benchmarks.chaos $(SEED)
 
 lint: setup-test
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ import re
 import select
 import socket
 import time
-from typing import Optional, Set
+from typing import Optional, Set, Tuple
 
 from . import processes, secrets, stage
 from .environment import cluster_interface, own_values
@@ -26,7 +26,9 @@ from .files import (
     write_json,
 )
 from .keeper import Kept
-from .share import Share, is_kept
+from .share import RESTARTED, Share, is_kept
+from .telemetry import Sampler
+from .vitals import Vitals
 
 EPOCH = STATE + "/epoch.json"
 TICK_SECONDS = 0.05
@@ -75,7 +77,7 @@ class Agent:
         self.settling = False
         self.last_launcher = 0.0
         self.ended = False
-        self.has_ranks, self.looks, self.next_look = False, 0, 0.0
+        self.watchers: Optional[Tuple[Vitals, Sampler]] = None
 
     def obey(self, message: Json) -> bool:
         """False for a supervisor that another has replaced."""
@@ -86,22 +88,22 @@ class Agent:
         phase = message["phase"]
         try:
             if phase == "end":
+                if self.share.ending().get("why") == RESTARTED:
+                    send({"event": "fault", "kind": "container_lost", "reason": RESTARTED})
                 self._end()
             elif phase == "prepare":
                 stage.prepare(self.share, message["order"])
             elif not self.share.is_live():
-                raise OSError(self.share.ending().get("why", "its container was replaced"))
+                reason = self.share.ending().get("why", "its container was replaced")
+                send({"event": "fault", "kind": "container_lost", "reason": reason})
+                return True
             elif phase == "start":
                 self._start()
             if message["epoch"] > newest:
                 write_json(EPOCH, {"epoch": message["epoch"]})
         except Exception as error:  # to die here would only have the supervisor ask again
-            send(
-                {
-                    "event": "fault",
-                    "reason": str(error) if isinstance(error, OSError) else repr(error),
-                }
-            )
+            reason = str(error) if isinstance(error, OSError) else repr(error)
+            send({"event": "fault", "reason": reason})
             if phase != "end":
                 return True
         self.settling, self.last_launcher = phase == "settle", time.monotonic()
@@ -113,8 +115,8 @@ class Agent:
         if self.ended:
             return
         settled = self.settling and self._has_settled()
+        self._send_vitals()
         self._send_output(everything=settled)
-        self._send_usage()
         self._send_exits()
         if settled:
             self.settling = False
@@ -129,20 +131,19 @@ class Agent:
 
     def _end(self) -> None:
         self.ended = True
+        if self.watchers:
+            self.watchers[1].close()
         try:
             send({"event": "results", "folders": stage.finish(self.share, "it was ended")})
         finally:
             self._send_output(everything=True)
 
-    def _send_usage(self) -> None:
-        """Tell, once each, that the run has reached this host and that it has ranks here."""
-        if self.has_ranks or time.monotonic() < self.next_look or not self.share.commands():
-            return
-        ranks = self.share.first_rank()
-        if ranks or not self.looks:
-            send(dict(ranks, event="used"))
-        self.has_ranks, self.looks = bool(ranks), self.looks + 1
-        self.next_look = time.monotonic() + min(5, 0.1 + 0.02 * self.looks)
+    def _send_vitals(self) -> None:
+        if not self.watchers and self.share.is_live():
+            self.watchers = Vitals(self.host, self.share), Sampler(self.share.order())
+        for watcher in self.watchers or ():
+            for event in watcher.poll():
+                send(event)
 
     def _has_settled(self) -> bool:
         """Whether all that the job left in the background is done, or is not training."""

@@ -6,90 +6,107 @@ carries on where this one stopped, and the ranks never notice.
 
 import os
 import queue
-import re
-import threading
 import time
-from typing import Dict, List, Optional, Set, Tuple
+from typing import Callable, Dict, Optional, Set, Tuple
 
-from . import orders, secrets, verdict
-from .files import Json, encode, write
+from . import orders, telemetry, verdict
+from .attempt import first_line, labelled, new_attempt
+from .files import ROSTER, Json, decode, read_json, write
 from .idle_hosts import Usage
 from .link import Link
-from .records import Record, now
+from .progress import Progress
+from .records import STEP_KEYS, Record, blank_entry
+from .term import Term
 
 # After the first sign of failure, the traceback and the other hosts' exits are still on the way.
 LAST_WORDS_SECONDS = 2
 LAST_STEP_SECONDS = 1  # the line with that step's loss may follow the one with its number
 TICK_SECONDS = 0.1
+# How long a silent host is dialled again. Without a restart to come, ranks are worth waiting for.
+PATIENCE_SECONDS, HASTE_SECONDS = 20, 2
 
 
-class Conductor(threading.Thread):
-    def __init__(self, record: Record, hosts: List[str], epoch: int, roster: Json) -> None:
-        super().__init__(daemon=True)
-        self.record, self.hosts, self.epoch = record, hosts, epoch
-        self.request = record.request()
-        by_host = {member["host"]: member for member in self.request["members"]}
-        self.members = [by_host[host] for host in hosts]
-        self.launchers = set(hosts if self.request["run_on"] == "all" else hosts[:1])
-        self.attempt = record.attempt() or self._new_attempt(roster)
+class Conductor:
+    def __init__(self, record: Record, request: Json, state: Json, term: Term) -> None:
+        self.record, self.request, self.state, self.term = record, request, state, term
+        self.number, self.hosts = state.get("attempt", 1), state["hosts"]
+        self.folder = record.attempt_folder(self.number)
+        by_host = {member["host"]: member for member in request["members"]}
+        self.members = [by_host[host] for host in self.hosts]
+        self.launchers = set(self.hosts if request["run_on"] == "all" else self.hosts[:1])
         self.events: "queue.Queue[Tuple[str, Json]]" = queue.Queue(256)
-        self.links = {m["host"]: Link(m, roster["ssh_port"], self.events) for m in self.members}
+        restarts = state.get("allowed", request.get("recovery", {}).get("restarts"))
+        patience, port = (
+            HASTE_SECONDS if restarts else PATIENCE_SECONDS,
+            read_json(ROSTER)["ssh_port"],
+        )
+        self.links = {m["host"]: Link(m, port, self.events, patience) for m in self.members}
         self.greeted: Set[str] = set()
         self.reached: Set[str] = set()
         self.exited: Set[str] = set()
         self.lost: Set[str] = set()
         self.failed_at: Optional[float] = None
-        self.newer_epoch = 0
-        self.usage = Usage(hosts, self.request["run_on"])
+        self.checked_at = 0.0
+        self.usage = Usage(self.hosts, request["run_on"])
 
-    def _new_attempt(self, roster: Json) -> Json:
-        save_dir = os.path.join(self.record.attempt_folder, "checkpoints")
-        if not roster["storage"]:
-            # Numbers start again when the records' host leaves; the checkpoints do not.
-            run = "{}-{}".format(self.record.id, self.request["token"])
-            save_dir = os.path.join(roster["checkpoints"], run, "attempt-1", "checkpoints")
-        return {
-            "key": "{}.1.{}".format(self.record.id, self.request["token"]),
-            "hosts": self.hosts,
-            "phase": "prepare",
-            "master": None,
-            "save_dir": save_dir,
-            "is_shared": bool(roster["storage"]),
-            "offsets": dict.fromkeys(self.hosts, 0),
-            "log_bytes": 0,
-            "failures": [],
-            "results": [],
-            "stopped_by": None,
-        }
-
-    def run(self) -> None:
-        for link in self.links.values():
-            link.start()
+    def conduct(self, resume_point: Callable[[], Json]) -> Json:
+        """Returns the attempt, once no rank is left on any host that answers."""
         try:
-            self._open_record()
-        except Exception as error:
-            self._fail_to_record(error)
-        while not self.newer_epoch and not self._is_over():
-            try:
-                self._take_events()
-                self._advance()
-            except Exception as error:  # whatever it is, the ranks must be ended
-                self._fail_to_record(error)
-        for link in self.links.values():
-            link.close()
-        if not self.newer_epoch:
-            secrets.release(self.request)
-        while not self.newer_epoch and not self._record_outcome():
-            time.sleep(1)  # the disk is full; the outcome is worth waiting for
+            for link in self.links.values():
+                link.start()
+            self.attempt = self.record.attempt(self.number) or new_attempt(
+                self.record, self.request, self.state, resume_point()
+            )
+            kept = self.attempt.setdefault("progress", {})
+            self.progress = Progress(self.request, kept, self.hosts, time.monotonic())
+            self._guarded(self._open_record)
+            while not self._is_over():
+                self._guarded(self._take_events)
+                self._guarded(self._advance)
+            self._guarded(self._save)
+            return self.attempt
+        finally:
+            for link in self.links.values():
+                link.close()
+
+    def entry(self) -> Json:
+        """This attempt's, for state.json."""
+        entry = (self.state.get("attempts") or [blank_entry(1, self.hosts)])[-1]
+        resume = self.attempt.get("resume", {})
+        steps = {key: self.attempt["progress"].get(key) for key in STEP_KEYS}
+        return dict(
+            entry, resumed_from=resume.get("path"), resumed_step=resume.get("step"), **steps
+        )
+
+    def _guarded(self, step: Callable[[], None]) -> None:
+        try:
+            step()
+        except Exception as error:  # whatever it is, the ranks must be ended
+            self._note(verdict.unrecorded(error))
+            if self.attempt["phase"] != "end":
+                self._enter("end")
+
+    def _save(self) -> None:
+        self.term.confirm()
+        self.record.save_attempt(self.number, self.attempt)
 
     def _open_record(self) -> None:
         for name, text in orders.launch_files(self.request, self.members).items():
-            write(os.path.join(self.record.attempt_folder, name), text)
-        self.record.save_attempt(self.attempt)
+            write(os.path.join(self.folder, name), text)
+        self._save()
         if self.request["account"]:
-            os.chmod(self.record.attempt_folder, 0o1777)  # for the user's own results
-        with open(self.record.log, "ab") as log:
+            os.chmod(self.folder, 0o1777)  # for the user's own results
+        with open(self.record.log(self.number), "ab") as log:
             log.truncate(self.attempt["log_bytes"])  # what lies beyond is fetched again
+        if self.number > 1 and not self.attempt["log_bytes"]:
+            self._log(first_line(self.record, self.state, self.attempt))
+
+    def _log(self, output: bytes) -> None:
+        self.term.confirm()
+        with open(self.record.log(self.number), "ab") as log:
+            log.write(output)
+        self.attempt["log_bytes"] += len(output)
+        self.record.save_attempt(self.number, self.attempt)
 
     def _is_over(self) -> bool:
         return self.attempt["phase"] == "end" and self.reached | self.lost == set(self.hosts)
@@ -104,10 +121,7 @@ class Conductor(threading.Thread):
             pass
         output = b"".join(self._take(host, event) for host, event in events)
         if output:
-            with open(self.record.log, "ab") as log:
-                log.write(output)
-            self.attempt["log_bytes"] += len(output)
-            self.record.save_attempt(self.attempt)
+            self._log(output)
 
     def _take(self, host: str, event: Json) -> bytes:
         """Act on what a host said. Returns what belongs in the log."""
@@ -117,6 +131,7 @@ class Conductor(threading.Thread):
             self.attempt["offsets"][host] += len(data)
             self._note(verdict.judge_output(host, data, patterns, self.members))
             self._warn("transport", verdict.judge_transport(data, self.request, self.hosts))
+            self.progress.read(decode(data), time.monotonic())
             last_step = self.request.get("stop_at_step")
             if last_step and verdict.has_reached(last_step, data, patterns):
                 self.attempt.setdefault("last_step_at", time.time())
@@ -132,16 +147,19 @@ class Conductor(threading.Thread):
                 self.exited.add(host)
         elif kind == "used":
             self.usage.note(host, event)
+        elif kind == "vitals":
+            self.progress.note_vitals(host, event)
+        elif kind == "sample":
+            self._guarded(lambda: telemetry.store(self.folder, host, event))
         elif kind == "results":
             self.attempt["results"] = sorted({*self.attempt["results"], *event["folders"]})
         elif kind == "fault":
-            self._note(verdict.failure(verdict.FROM_HOST, host, event["reason"]), even_at_end=True)
+            self._note(verdict.judge_fault(host, event), even_at_end="exit_code" not in event)
         elif kind == "lost":
             self.lost.add(host)
-            reason = "its container cannot be reached ({})".format(event["reason"])
-            self._note(verdict.failure(verdict.FROM_HOST, host, reason), even_at_end=True)
+            self._note(verdict.judge_loss(host, event["reason"]), even_at_end=True)
         elif kind == "superseded":
-            self.newer_epoch = event["epoch"]
+            self.term.yield_to(event["epoch"])
         return b""
 
     def _greet(self, host: str, hello: Json) -> None:
@@ -157,6 +175,7 @@ class Conductor(threading.Thread):
         expected = self.attempt["phase"] == "end" and not even_at_end
         if failure and not expected and failure not in self.attempt["failures"]:
             self.attempt["failures"].append(failure)
+            self.attempt.setdefault("failed_at", time.time())
 
     def _warn(self, topic: str, warning: Optional[str]) -> None:
         """The first on each topic stands."""
@@ -165,16 +184,40 @@ class Conductor(threading.Thread):
             warnings[topic] = warning
             self.record.update(warning=" Also, ".join(warnings.values()))
 
+    def _watch(self) -> None:
+        """Once a second: is it getting on, and is its record still whole?"""
+        clock = time.monotonic()
+        if clock - self.checked_at < 1 or self.attempt["failures"]:
+            return
+        self.checked_at, state, entry = clock, self.record.state(), self.entry()
+        if (
+            state.get("attempts")
+            and entry["first_step_at"] != state["attempts"][-1]["first_step_at"]
+        ):
+            self.term.confirm()
+            self.record.update(attempts=[*state["attempts"][:-1], entry])
+        if self.attempt["phase"] == "prepare":
+            self.progress.read("", clock)  # the job's time has not begun
+            return
+        self._note(self.progress.divergence(clock))
+        hang = self.progress.hang(clock)
+        if hang and hang["is_certain"]:
+            self._note(hang)
+        elif hang:
+            self._warn("hang", hang["reason"] + ". `glmctl stop` ends it.")
+
     def _advance(self) -> None:
         phase, everyone = self.attempt["phase"], set(self.hosts)
         if phase == "end":
             return
+        self._watch()
         is_over = phase == "settle" and self.reached == everyone and not self.attempt["failures"]
         self._warn("usage", self.usage.warning(is_over))
         if self.attempt["failures"]:
             self.failed_at = self.failed_at or time.monotonic()
             overdue = time.monotonic() - self.failed_at > LAST_WORDS_SECONDS
-            if overdue or phase == "prepare" or (phase == "settle" and self.reached == everyone):
+            is_settled = phase == "settle" and self.reached == everyone
+            if overdue or self.lost or phase == "prepare" or is_settled:
                 self._enter("end")
             elif phase == "start" and self.exited == self.launchers:
                 self._enter("settle")
@@ -193,7 +236,7 @@ class Conductor(threading.Thread):
         self.attempt["phase"] = phase
         self.reached.clear()
         try:
-            self.record.save_attempt(self.attempt)
+            self._save()
         except OSError:
             if phase != "end":  # ranks are ended even where that cannot be written down
                 raise
@@ -207,39 +250,8 @@ class Conductor(threading.Thread):
             if host not in hosts:
                 continue
             message: Dict[str, object] = {key: attempt[key] for key in ("key", "phase")}
-            message.update(epoch=self.epoch, offset=attempt["offsets"][host])
+            message.update(epoch=self.term.epoch, offset=attempt["offsets"][host])
             if attempt["phase"] == "prepare":
                 run = self.record.id
                 message["order"] = orders.order_for(run, self.request, attempt, self.members, index)
             self.links[host].send(message)
-
-    def _fail_to_record(self, error: Exception) -> None:
-        reason = "its record cannot be kept: {}".format(error)
-        self._note(verdict.failure(verdict.FROM_HOST, "", reason))
-        if self.attempt["phase"] != "end":
-            self._enter("end")
-
-    def _record_outcome(self) -> bool:
-        outcome: Json = {"state": "succeeded", "exit_code": 0}
-        if self.attempt["failures"]:
-            cause = verdict.first_cause(self.attempt["failures"])
-            outcome = {key: cause[key] for key in ("reason", "exit_code")}
-            outcome.update(state="failed", failed_host=cause["host"] or None)
-        if self.attempt["stopped_by"]:
-            outcome.update(state="stopped", stopped_by=self.attempt["stopped_by"], exit_code=None)
-        try:
-            self.record.save_attempt(self.attempt)
-            outcome.update((key, self.attempt[key]) for key in ("save_dir", "results"))
-            self.record.update(ended=now(), **outcome)
-        except ValueError:
-            return True  # a damaged record already reads as failed
-        except OSError:
-            return False
-        return True
-
-
-def labelled(host: str, data: bytes) -> bytes:
-    """Each line under its host's name, as pdsh would print it."""
-    lines = re.findall(b"[^\r\n]*(?:\r\n|\r|\n)|[^\r\n]+", data)
-    text = b"".join(encode(host) + b": " + line for line in lines)
-    return text if text.endswith((b"\r", b"\n")) else text + b"\n"

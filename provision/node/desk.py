@@ -8,10 +8,10 @@ import time
 import zlib
 from typing import Callable, Dict
 
-from . import accounts, records, secrets
+from . import accounts, bench, records, secrets, telemetry
 from .code_store import Store
 from .environment import environment, shell_argv
-from .files import HOST, ROSTER, Json, loads, read_from, read_json, send
+from .files import HOST, ROSTER, Json, loads, read_json, send
 from .records import FINAL_STATES, Record
 
 CHUNK_BYTES = 1 << 20
@@ -43,7 +43,8 @@ def summary(record: Record) -> Json:
             key: request.get(key)
             for key in ("job", "user", "operator", "submitted", "command", "priority", "code")
         }
-        return dict(asked, id=record.id, folder=record.folder, **record.state())
+        resumed = record.resumed()  # first: the supervisor writes the state, then removes this
+        return dict(asked, id=record.id, folder=record.folder, **dict(record.state(), **resumed))
     except (OSError, ValueError) as error:  # one damaged record must not hide the others
         return {"id": record.id, "folder": record.folder, "state": "failed", "reason": str(error)}
 
@@ -58,6 +59,33 @@ def _submit(host: Json, question: Json) -> Json:
     except OSError:
         secrets.forget(token)
         raise
+
+
+def _resume(host: Json, question: Json) -> Json:
+    record = Record(host["records"], question["run"])
+    with accounts.acting_as(host["custodian"]):
+        token, state = record.request()["token"], summary(record).get("state", "queued")
+        record.state()  # a damaged one would pass for failed
+    if state not in ("failed", "stopped"):
+        return {"refusal": "{} is {}".format(record.id, state)}
+    if question["secrets"]:
+        secrets.keep(token, question["secrets"])
+    with accounts.acting_as(host["custodian"]):
+        record.ask_to_resume(question["desk"], question["restarts"])
+        return summary(record)
+
+
+def _benched(root: str, _: Json) -> Json:
+    return {"hosts": bench.benched(root)}
+
+
+def _give_back(root: str, question: Json) -> Json:
+    bench.give_back(root, question["hosts"])
+    return {}
+
+
+def _telemetry(root: str, question: Json) -> Json:
+    return telemetry.answer(Record(root, question["run"]), question)
 
 
 def _list(root: str, _: Json) -> Json:
@@ -110,7 +138,7 @@ def _read(root: str, question: Json) -> Json:
     while True:
         run = summary(record)  # first: once the state is final, the log is whole
         offset = question["offset"]
-        data = b"" if offset is None else read_from(record.log, offset, CHUNK_BYTES)
+        data = b"" if offset is None else record.output(run.get("attempt", 1), offset, CHUNK_BYTES)
         if data or run.get("state") in FINAL_STATES or time.monotonic() >= deadline:
             return {"run": run, "data": data.hex()}
         time.sleep(0.05)
@@ -123,5 +151,12 @@ CALLS: Dict[str, Callable[[str, Json], Json]] = {
     "request": _request,
     "offer": _offer,
     "put": _put,
+    "benched": _benched,
+    "give_back": _give_back,
+    "telemetry": _telemetry,
 }
-AS_ROOT: Dict[str, Callable[[Json, Json], Json]] = {"probe": _probe, "submit": _submit}
+AS_ROOT: Dict[str, Callable[[Json, Json], Json]] = {
+    "probe": _probe,
+    "submit": _submit,
+    "resume": _resume,
+}

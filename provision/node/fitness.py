@@ -18,10 +18,14 @@ def lost_chips(host: Json) -> List[str]:
     return [path for path in host.get("chips", ()) if not os.access(path, os.R_OK | os.W_OK)]
 
 
-def obstacles(host: Json, order: Json) -> Iterator[str]:
+def device_obstacles(host: Json) -> Iterator[str]:
     lost = lost_chips(host)
     if lost:
         yield "its container has lost the device {}".format(", ".join(lost))
+
+
+def obstacles(host: Json, order: Json) -> Iterator[str]:
+    yield from device_obstacles(host)
     if order["is_shared"] and not _is_there(order["results"]):
         yield "`storage` is not shared: {} cannot be seen here".format(order["results"])
     for path in (STATE, "/", "/dev/shm", order["results"]):

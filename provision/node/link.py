@@ -8,30 +8,38 @@ from typing import Optional, Tuple
 
 from .files import Json, decode, dumps, loads
 from .peers import ssh_argv
+from .term import is_cut_off
 
-PATIENCE_SECONDS = 20
+FIRST_SECONDS = 5  # a new supervisor's address takes a moment to spread through the overlay
+SUCCESSION_SECONDS = 75  # within which Swarm replaces a supervisor that is cut off
 
 
 class Link(threading.Thread):
     """Puts what the agent says on `events`, and last of all `lost` if it cannot be reached."""
 
-    def __init__(self, member: Json, port: int, events: "queue.Queue[Tuple[str, Json]]") -> None:
+    def __init__(
+        self, member: Json, port: int, events: "queue.Queue[Tuple[str, Json]]", patience: float
+    ) -> None:
         super().__init__(daemon=True)
-        self.host, self.events = member["host"], events
+        self.host, self.events, self.patience = member["host"], events, patience
         self.argv = ssh_argv(member, port, "attend")
         self.process: Optional["subprocess.Popen[bytes]"] = None
         self.closed = False
 
     def run(self) -> None:
         last_heard = time.monotonic()
+        deadline = last_heard + max(self.patience, FIRST_SECONDS)
         while not self.closed:
             answered, complaint = self._listen()
             if answered:
                 last_heard = time.monotonic()
-            if time.monotonic() - last_heard > PATIENCE_SECONDS:
-                self.events.put((self.host, {"event": "lost", "reason": complaint}))
-                return
-            time.sleep(0.3)
+                deadline = last_heard + self.patience
+            elif time.monotonic() > deadline and not self.closed:
+                if time.monotonic() - last_heard > SUCCESSION_SECONDS or not is_cut_off(self.host):
+                    self.events.put((self.host, {"event": "lost", "reason": complaint}))
+                    return
+                deadline = time.monotonic() + FIRST_SECONDS
+            time.sleep(0.1 if answered else 0.3)
 
     def _listen(self) -> Tuple[bool, str]:
         """Whether the connection worked before it ended, and ssh's last words."""

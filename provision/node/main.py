@@ -27,6 +27,7 @@ PEER_VERBS = {
     "send_code": "code_store",
     "hand_over": "secrets",
     "sweep": "container",
+    "check": "checkup",
     "forget": "secrets",
 }
 

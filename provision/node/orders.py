@@ -23,6 +23,8 @@ def order_for(run: str, request: Json, attempt: Json, members: List[Json], index
         GLMCTL_RUN=run,
         GLMCTL_SAVE_DIR=attempt["save_dir"],
     )
+    if attempt.get("resume"):
+        env["GLMCTL_RESUME_FROM"] = attempt["resume"]["path"]
     results = os.path.dirname(attempt["save_dir"])
     is_first = index == 0 or not attempt["is_shared"]  # of those that write to `results`
     copied = (
@@ -53,5 +55,7 @@ def order_for(run: str, request: Json, attempt: Json, members: List[Json], index
         "forwarded": dict(master["env"], **members[0]["env"]),
         "files": dict(request["files"], **{"hostfile.txt": hostfile}),
         "launch_files": launch_files(request, members),
+        "holders": attempt.get("holders") or [request["desk"]],
+        "telemetry": request.get("telemetry"),
         "launcher_pattern": request["patterns"]["launcher"],
     }

@@ -1,5 +1,6 @@
 """Asking the node program in another container."""
 
+import socket
 import subprocess
 import sys
 from typing import List
@@ -8,7 +9,7 @@ from .files import HOST, Json, decode, read_json
 from .ssh import client_options
 
 ANSWER = b"glmctl-answer\n"  # what comes before it is a login script's
-KEEPALIVE = ["ConnectTimeout 3", "ServerAliveInterval 2", "ServerAliveCountMax 4"]
+KEEPALIVE = ["ConnectTimeout 3", "ServerAliveInterval 1", "ServerAliveCountMax 4"]
 
 
 def ssh_argv(member: Json, port: int, *words: str) -> List[str]:
@@ -17,10 +18,10 @@ def ssh_argv(member: Json, port: int, *words: str) -> List[str]:
     return ["ssh", "-F", "/dev/null", *options, destination, " ".join(["glmctl-node", *words])]
 
 
-def ask(member: Json, *words: str) -> bytes:
+def ask(member: Json, *words: str, told: bytes = b"") -> bytes:
     done = subprocess.run(
         ssh_argv(member, read_json(HOST)["ssh_port"], *words),
-        stdin=subprocess.DEVNULL,
+        input=told,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
     )
@@ -28,6 +29,20 @@ def ask(member: Json, *words: str) -> bytes:
         said = (decode(done.stderr).strip().splitlines() or ["no answer"])[-1]
         raise OSError("{}: {}".format(member["host"], said.replace("glmctl: ", "", 1)))
     return done.stdout.partition(ANSWER)[2]
+
+
+def answers(member: Json) -> bool:
+    """Whether its sshd takes a connection."""
+    place = member["address"] or member["container"], read_json(HOST)["ssh_port"]
+    try:
+        socket.create_connection(place, 2).close()
+    except OSError:
+        return False
+    return True
+
+
+def is_me(member: Json) -> bool:
+    return bool(member["container"] == socket.gethostname())
 
 
 def answer(data: bytes) -> None:

@@ -17,6 +17,12 @@ class Process(NamedTuple):
     started: int  # tells a process from a later one with the same id
 
 
+class Activity(NamedTuple):
+    state: str  # a letter, as ps shows it; empty once it is gone
+    ticks: int  # on the CPU, with those of the children that it has waited for
+    wait_status: int  # of a zombie, and only for those who may trace it
+
+
 def _proc(pid: int, name: str) -> bytes:
     try:
         with open("/proc/{}/{}".format(pid, name), "rb") as file:
@@ -31,6 +37,13 @@ def look_up(pid: int) -> Optional[Process]:
     if not fields or (fields[0] == b"Z" and fields[17] == b"1"):
         return None
     return Process(int(fields[1]), int(fields[19]))
+
+
+def activity(pid: int) -> Activity:
+    fields = decode(_proc(pid, "stat").rpartition(b")")[2]).split()
+    if len(fields) < 50:
+        return Activity("", 0, 0)
+    return Activity(fields[0], sum(map(int, fields[11:15])), int(fields[49]))
 
 
 def command_line(pid: int) -> str:

@@ -1,9 +1,10 @@
 """The record of a run. Each file has one writer, and is replaced atomically.
 
 runs/ID/request.json            `launch`, once
-        stop.json               `stop`, once
+        stop.json               `stop`; `resume` removes it
         state.json              the supervisor
         attempt-N/attempt.json  the supervisor, beside output.log and the launch files
+resumes/ID                      `resume`; the supervisor removes it once state.json says so
 """
 
 import errno
@@ -11,11 +12,13 @@ import os
 import re
 import time
 from contextlib import suppress
-from typing import List
+from typing import List, Optional
 
-from .files import Json, read_json, scratch_name, write_json
+from .files import Json, read_from, read_json, scratch_name, write, write_json
 
 VERSION = 1
+RESERVE_BYTES = 1 << 17
+STEP_KEYS = ("first_step", "first_step_at", "last_step", "last_step_at", "last_good_step")
 FINAL_STATES = ("succeeded", "failed", "stopped")
 
 
@@ -27,8 +30,18 @@ class Record:
     def __init__(self, root: str, run: str) -> None:
         self.id = run
         self.folder = os.path.join(root, "runs", run)
-        self.attempt_folder = os.path.join(self.folder, "attempt-1")
-        self.log = os.path.join(self.attempt_folder, "output.log")
+        self._resumption = os.path.join(root, "resumes", run)
+        self._reserve = os.path.join(self.folder, ".reserve")
+
+    def attempt_folder(self, number: int) -> str:
+        return os.path.join(self.folder, "attempt-{}".format(number))
+
+    def log(self, number: int) -> str:
+        return os.path.join(self.attempt_folder(number), "output.log")
+
+    def key(self, number: int, request: Json) -> str:
+        """An attempt's name on its hosts."""
+        return "{}.{}.{}".format(self.id, number, request["token"])
 
     def _read(self, name: str) -> Json:
         path = os.path.join(self.folder, name)
@@ -55,16 +68,79 @@ class Record:
         """Empty until a supervisor has seen the request."""
         return self._read("state.json")
 
-    def update(self, **changes: object) -> None:
+    def update(self, **changes: object) -> Json:
         state = self.state()
-        if dict(state, **changes) != state:
-            self._write("state.json", dict(state, **changes))
+        changed = dict(state, **changes)
+        if changed != state:
+            self._write("state.json", changed)
+        return changed
 
-    def attempt(self) -> Json:
-        return self._read("attempt-1/attempt.json")
+    def begin_attempt(self, hosts: List[str]) -> Json:
+        state = self.state()
+        earlier = state.get("attempts", [])
+        if "hosts" in state and not earlier:  # from before runs could be restarted
+            earlier = [blank_entry(1, state["hosts"])]
+        entry = dict(blank_entry(len(earlier) + 1, hosts), started=time.time())
+        return self.update(
+            state="running",
+            reason=None,
+            hosts=hosts,
+            started=state.get("started") or now(),
+            attempt=entry["number"],
+            restarts=len(earlier),
+            attempts=[*earlier, entry],
+        )
 
-    def save_attempt(self, attempt: Json) -> None:
-        self._write("attempt-1/attempt.json", attempt)
+    def attempt(self, number: int) -> Json:
+        return self._read("attempt-{}/attempt.json".format(number))
+
+    def save_attempt(self, number: int, attempt: Json) -> None:
+        self._write("attempt-{}/attempt.json".format(number), attempt)
+
+    def output(self, attempts: int, offset: int, limit: int) -> bytes:
+        """The attempts' logs as one stream. A negative offset counts from its end."""
+        logs = [self.log(number) for number in range(1, attempts + 1)]
+        offset = offset if offset >= 0 else max(0, sum(map(_size, logs)) + offset)
+        for log in logs[:-1]:
+            if offset < _size(log):
+                return read_from(log, offset, limit)
+            offset -= _size(log)
+        return read_from(logs[-1], offset, limit)
+
+    def last_output(self, number: int, limit: int) -> bytes:
+        return read_from(self.log(number), max(0, _size(self.log(number)) - limit), limit)
+
+    def keep_reserve(self) -> None:
+        """Room for the last write to state.json, which may have to say that the disk is full."""
+        if not os.path.exists(self._reserve):
+            write(self._reserve, os.urandom(RESERVE_BYTES))
+
+    def spend_reserve(self) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(self._reserve)
+
+    def ask_to_resume(self, desk: Json, restarts: Optional[int]) -> None:
+        with suppress(FileNotFoundError):
+            os.unlink(os.path.join(self.folder, "stop.json"))
+        write_json(self._resumption, {"version": VERSION, "desk": desk, "restarts": restarts})
+
+    def resumed(self) -> Json:
+        """What a `resume` that the supervisor has yet to see changes in the state."""
+        asked, state = read_json(self._resumption), self.state()
+        if not asked or state.get("state") not in FINAL_STATES:
+            return {}
+        changes = dict.fromkeys(("reason", "ended", "exit_code", "failed_host", "stopped_by"))
+        changes.update(
+            state="queued", desk=asked["desk"], by_hand=state.get("attempt", int("hosts" in state))
+        )
+        return changes if asked["restarts"] is None else dict(changes, allowed=asked["restarts"])
+
+    def take_up_resumption(self) -> None:
+        if os.path.exists(self._resumption):
+            try:
+                self.update(**self.resumed())
+            finally:
+                os.unlink(self._resumption)
 
     def stop_request(self) -> Json:
         return self._read("stop.json")
@@ -72,6 +148,21 @@ class Record:
     def ask_to_stop(self, user: str) -> None:
         if not self.stop_request():
             self._write("stop.json", {"user": user, "time": now()})
+
+
+def blank_entry(number: int, hosts: List[str]) -> Json:
+    """Of `attempts` in state.json."""
+    unknown = ("started", "ended", "resumed_from", "resumed_step", "fault", *STEP_KEYS)
+    return dict(dict.fromkeys(unknown), number=number, hosts=hosts)
+
+
+def _size(path: str) -> int:
+    return os.path.getsize(path) if os.path.exists(path) else 0
+
+
+def resumed_ids(root: str) -> List[str]:
+    folder = os.path.join(root, "resumes")
+    return os.listdir(folder) if os.path.isdir(folder) else []
 
 
 def run_ids(root: str) -> List[str]:

@@ -1,5 +1,6 @@
 """Secrets stay in memory: in /dev/shm, for root alone, and only while a run needs them."""
 
+import glob
 import os
 import re
 from contextlib import suppress
@@ -9,6 +10,7 @@ from . import peers
 from .files import Json, dumps, loads, read, write
 
 VAULT = "/dev/shm/.glmctl"
+_HELD = "held-"
 MASK = b"***"
 SHORTEST_LINE = 4  # of a secret with several; a lone brace is no secret
 
@@ -30,19 +32,44 @@ def kept(name: str) -> Dict[str, str]:
 
 
 def forget(name: str) -> None:
-    with suppress(FileNotFoundError):
-        os.unlink(_path(name))
+    for path in (_path(name), _path(_HELD + name)):
+        with suppress(FileNotFoundError):
+            os.unlink(path)
 
 
-def hand_over(name: str) -> None:
-    peers.answer(dumps(kept(name)))
+def hand_over(token: str) -> None:
+    peers.answer(dumps(kept(token if os.path.exists(_path(token)) else _HELD + token)))
 
 
-def release(request: Json) -> None:
-    """Have the container that took the request forget its secrets."""
-    if request.get("secrets"):
+def obtain(token: str, holders: List[Json]) -> Json:
+    """Each host of a run holds a copy, so that the next attempt needs no particular one."""
+    for path in glob.glob(
+        _path(_HELD + "*")
+    ):  # of runs that could not reach this host at their end
+        if path != _path(_HELD + token):
+            os.unlink(path)
+    errors = []
+    for holder in holders:
+        try:
+            values = loads(peers.ask(holder, "hand_over", token))
+        except OSError as error:
+            errors.append(error)
+        else:
+            keep(_HELD + token, values)
+            return values
+    raise errors[0]
+
+
+def release(request: Json, holders: List[Json]) -> None:
+    def ask_to_forget(holder: Json) -> None:
         with suppress(OSError):  # then it is down, and has forgotten already
-            peers.ask(request["desk"], "forget", request["token"])
+            peers.ask(holder, "forget", request["token"])
+
+    if request.get("secrets"):
+        from concurrent.futures import ThreadPoolExecutor  # slow, and every session imports this
+
+        with ThreadPoolExecutor(32) as threads:
+            list(threads.map(ask_to_forget, holders))
 
 
 class Masker:

@@ -9,6 +9,7 @@ from .files import STATE, Json, read_json, write_json
 
 SHARES = STATE + "/attempts"
 MARK = "GLMCTL_ATTEMPT"
+RESTARTED = "its container was restarted"
 
 
 class Share:
@@ -41,16 +42,6 @@ class Share:
         # The mark finds what a killed keeper has let go of.
         with acting_as(self.order().get("account")):  # root may not read their environment
             return processes.family(keepers, "{}={}".format(MARK, self.key))
-
-    def first_rank(self) -> Json:
-        """How many ranks a rank here believes there are, in all and on this host."""
-        pids = self.processes()
-        with acting_as(self.order().get("account")):
-            for env in map(processes.environment_of, pids):
-                local = env.get("LOCAL_WORLD_SIZE") or env.get("LOCAL_SIZE") or "1"
-                if "RANK" in env and env.get("WORLD_SIZE", "").isdigit() and local.isdigit():
-                    return {"world": int(env["WORLD_SIZE"]), "local": int(local)}
-        return {}
 
     def end(self, why: str) -> Set[int]:
         """Admit no more commands, and end those that run. Returns what would not die."""

@@ -4,10 +4,10 @@ import os
 import shutil
 from typing import List
 
-from . import accounts, fitness, launch_files, peers, results, secrets, work_copy
+from . import accounts, fitness, launch_files, results, secrets, work_copy
 from .code_store import Contents, Store, received_code
 from .environment import missing_paths
-from .files import HOST, Json, loads, read_json, write, write_json
+from .files import HOST, Json, read_json, write, write_json
 from .share import MARK, Share, shares
 
 
@@ -29,8 +29,7 @@ def prepare(share: Share, order: Json) -> None:
         for obstacle in fitness.obstacles(host, order):
             raise OSError(obstacle)
     if order["secrets"]:
-        values = peers.ask(order["desk"], "hand_over", order["token"])
-        secrets.keep(share.key, loads(values))
+        secrets.keep(share.key, secrets.obtain(order["token"], order["holders"]))
     _make_folders(share, order, host)
     order["env"].update({MARK: share.key, "GLMCTL_FILES": share.files})
     for name, content in order["files"].items():

@@ -6,29 +6,57 @@ from typing import List, Optional
 
 from .files import Json, decode
 
-# Evidence from the host itself is better than what the first host's launcher made of it.
-FROM_HOST, FROM_LOG, FROM_LAUNCHER = range(3)
+# The best evidence first. Others' ranks die of a lost host or a killed rank, and a host itself
+# knows better than the first host's launcher.
+LOST, KILLED, FROM_RANK, FROM_HOST, FROM_LOG, FROM_LAUNCHER = range(-3, 3)
 
 
-def failure(weight: int, host: str, reason: str, code: Optional[int] = None) -> Json:
-    return {"weight": weight, "host": host, "reason": reason, "exit_code": code}
+def failure(weight: int, kind: str, host: str, reason: str, code: Optional[int] = None) -> Json:
+    return {"weight": weight, "kind": kind, "host": host, "reason": reason, "exit_code": code}
+
+
+def unrecorded(error: Exception) -> Json:
+    return failure(LOST, "record", "", "its record cannot be kept: {}".format(error))
+
+
+def death(rank: str, code: int) -> Json:
+    """An agent's event."""
+    reason = "a rank died: {} {}".format(rank, _describe(code))
+    return {"event": "fault", "kind": "rank_died", "reason": reason, "exit_code": code}
+
+
+def judge_fault(host: str, event: Json) -> Json:
+    kind, code = event.get("kind", "host_unfit"), event.get("exit_code")
+    weight = LOST if kind in ("device_lost", "container_lost") else FROM_HOST
+    if code:  # collectives abort when a peer has gone
+        weight = KILLED if code > 128 and code != 128 + signal.SIGABRT else FROM_RANK
+    return failure(weight, kind, host, event["reason"], code)
+
+
+def judge_loss(host: str, complaint: str) -> Json:
+    is_there = re.search("refused|[Cc]ould not resolve", complaint)
+    reason = "its container cannot be reached ({})".format(complaint)
+    return failure(LOST, "container_lost" if is_there else "host_lost", host, reason)
 
 
 def judge_exit(host: str, command: Json, patterns: Json) -> Optional[Json]:
-    code = command["exit"]
+    code, line = command["exit"], command["command"]
     if code == 0:
         return None
     if code is None:
-        return failure(FROM_HOST, host, "the run's processes were killed from outside")
+        return failure(KILLED, "rank_died", host, "the run's processes were killed from outside")
     if command["role"] == "job":
-        return failure(FROM_LAUNCHER, host, "the command " + _describe(code), code)
-    if re.search(patterns["housekeeping"], command["command"]):
+        return failure(
+            FROM_LAUNCHER, "command_failed", host, "the command " + _describe(code), code
+        )
+    if re.search(patterns["housekeeping"], line):
         return None
-    if re.search(patterns["launcher"], command["command"]):
-        return failure(FROM_HOST, host, "a rank died: its launcher " + _describe(code), code)
-    line = command["command"]
+    if re.search(patterns["launcher"], line):
+        reason = "a rank died: its launcher " + _describe(code)
+        return failure(FROM_HOST, "rank_died", host, reason, code)
     shown = line if len(line) <= 60 else line[:57] + "..."
-    return failure(FROM_HOST, host, "`{}`, run over SSH, {}".format(shown, _describe(code)), code)
+    reason = "`{}`, run over SSH, {}".format(shown, _describe(code))
+    return failure(FROM_HOST, "command_failed", host, reason, code)
 
 
 def judge_output(host: str, data: bytes, patterns: Json, members: List[Json]) -> Optional[Json]:
@@ -42,13 +70,18 @@ def judge_output(host: str, data: bytes, patterns: Json, members: List[Json]) ->
                 m["host"] for m in members if prefixes and m["container"] == prefixes.group(1)
             ]
             reason = "a rank died: the launcher reported `{}`".format(found.group(0).strip())
-            return failure(FROM_LOG, (speaker or [host])[0], reason)
+            return failure(FROM_LOG, "rank_died", (speaker or [host])[0], reason)
     return None
 
 
+def steps_in(text: str, patterns: Json) -> List[int]:
+    """In the order in which they stand."""
+    found = (match for pattern in patterns["steps"] for match in re.finditer(pattern, text))
+    return [int(match.group(1)) for match in sorted(found, key=lambda match: match.start())]
+
+
 def has_reached(step: int, data: bytes, patterns: Json) -> bool:
-    text = decode(data)
-    return any(int(n) >= step for pattern in patterns["steps"] for n in re.findall(pattern, text))
+    return any(number >= step for number in steps_in(decode(data), patterns))
 
 
 def judge_transport(data: bytes, request: Json, hosts: List[str]) -> Optional[str]:

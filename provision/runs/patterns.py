@@ -22,7 +22,7 @@ _FAILURES = (
     r"(?m)(?<=: )ssh exited with exit code 255$",  # pdsh did not reach a host
 )
 
-# For --stop-at-step.
+# For --stop-at-step, and to tell a hang.
 _STEPS = (
     r"\biteration +(\d+)/ *\d+ \|",  # GLM and Megatron
     r"\bstep=(\d+), skipped=",  # DeepSpeed
@@ -32,7 +32,13 @@ _STEPS = (
 # NCCL says so only with NCCL_DEBUG=INFO.
 _SOCKETS = r"NCCL INFO (Using network Socket|NET/IB ?: No device found)"
 
+_LOSS = r"""(?i)\bloss['"]?[ :=]+(tensor\()?['"]?[-+]?"""
+
 PATTERNS = {
+    "loss": _LOSS + r"\d",
+    "bad_loss": _LOSS + r"(nan|inf)\b|Found NaN loss",
+    "unnumbered_step": r"\{'loss': ",  # Hugging Face's Trainer
+    "progress_bar": r"\d/\d+ \[\d+:\d\d",  # tqdm
     "sockets": _SOCKETS,
     "steps": _STEPS,
     "launcher": _LAUNCHER,

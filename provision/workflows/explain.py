@@ -77,7 +77,9 @@ def explain_file(source: str) -> Explanation:
 def _of_run(run: "Run") -> Explanation:
     findings = [Finding(**finding) for finding in run.findings or ()]
     line = ": ".join(filter(None, (run.id, run.state, run.reason)))
-    return Explanation("log", findings, {"run": run.id, "state": run.state}, [line])
+    return Explanation(
+        "log", findings, {"run": run.id, "state": run.state}, [line, *run.earlier_faults]
+    )
 
 
 def _pieces(source: str) -> Iterator[bytes]:

@@ -6,11 +6,15 @@ from pathlib import Path
 import pytest
 
 from provision.node.records import Record, run_ids, submit
-from provision.node.supervisor import Supervisor, claim_epoch
+from provision.node.supervisor import Supervisor
+from provision.node.term import Superseded, Term, claim_epoch
 
 
 @pytest.fixture
-def root(tmp_path: Path) -> str:
+def root(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> str:
+    (tmp_path / "roster.json").write_text('{"members": []}')
+    for module in ("pool", "supervisor"):
+        monkeypatch.setattr(f"provision.node.{module}.ROSTER", str(tmp_path / "roster.json"))
     return str(tmp_path)
 
 
@@ -33,22 +37,45 @@ def test_numbers_go_on_past_four_digits(root: str) -> None:
 def test_a_request_that_cannot_be_read_fails_its_run(root: str, text: str, said: str) -> None:
     record = Record(root, submit(root, {}))
     Path(record.folder, "request.json").write_text(text)
-    Supervisor(root, 1).tick()
+    Supervisor(Term(root)).tick()
     assert record.state()["state"] == "failed"
     assert said in record.state()["reason"]
 
 
 def test_a_queued_run_is_stopped_by_the_first_to_ask(root: str) -> None:
-    record = Record(root, submit(root, {}))
+    record = Record(root, submit(root, {"desk": {}}))
     record.ask_to_stop("al")
     record.ask_to_stop("bo")
-    Supervisor(root, 1).tick()
+    Supervisor(Term(root)).tick()
     assert (record.state()["state"], record.state()["stopped_by"]) == ("stopped", "al")
 
 
 def test_the_later_supervisor_takes_over(root: str) -> None:
-    old, new = (Supervisor(root, claim_epoch(root)) for _ in range(2))
-    assert (old.is_newest(), new.is_newest()) == (False, True)
+    old, new = Term(root), Term(root)
+    new.confirm()
+    with pytest.raises(Superseded):
+        old.confirm()
+
+
+def test_the_attempts_logs_read_as_one(root: str) -> None:
+    record = Record(root, submit(root, {}))
+    for number, text in ((1, "first\n"), (3, "third\n")):  # the second wrote none
+        os.makedirs(record.attempt_folder(number))
+        Path(record.log(number)).write_text(text)
+    pieces = [record.output(3, offset, 99) for offset in (0, 4, 6, 12, -3)]
+    assert pieces == [b"first\n", b"t\n", b"third\n", b"", b"rd\n"]
+
+
+def test_a_record_from_before_restarts_is_resumed_as_its_second_attempt(root: str) -> None:
+    record = Record(root, submit(root, {}))
+    record.ask_to_stop("al")
+    record.update(state="stopped", hosts=["a"], stopped_by="al", started="then")
+    record.ask_to_resume({"host": "b"}, None)
+    record.take_up_resumption()
+    assert (record.state()["state"], record.stop_request()) == ("queued", {})
+    state = record.begin_attempt(["b"])
+    assert (state["attempt"], state["restarts"], state["started"]) == (2, 1, "then")
+    assert [entry["hosts"] for entry in state["attempts"]] == [["a"], ["b"]]
 
 
 def test_epochs_rise_and_old_ones_go(root: str) -> None:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from provision.node import ssh, verdict
-from provision.node.conductor import labelled
+from provision.node.attempt import labelled
 from provision.node.environment import without_forwarded
 from provision.runs.patterns import PATTERNS
 
@@ -28,7 +28,7 @@ def test_the_hosts_own_evidence_beats_the_launchers() -> None:
 
 
 def test_a_command_with_no_exit_was_killed() -> None:
-    found = verdict.judge_exit("a", {"exit": None}, PATTERNS)
+    found = verdict.judge_exit("a", {"exit": None, "command": "x"}, PATTERNS)
     assert found and "killed from outside" in found["reason"]
 
 

@@ -92,9 +92,9 @@ def test_an_unchanged_script_that_exits_0_still_fails_with_its_rank(glmctl):
     assert glmctl.hosts[0].run("pgrep -cf '[/]rank.py'", check=False) == "0"
 
 
-def test_a_launch_on_one_host_is_judged_by_its_log(glmctl):
+def test_a_launch_on_one_host_fails_with_its_rank(glmctl):
     run = glmctl.json("launch", "script", "--env", "DYING_RANK=0", "--", "--num_nodes=1", code=1)
-    assert "exits with return code = 5" in run["reason"]
+    assert re.search("code (= )?5", run["reason"])
     assert run["warning"].startswith("it holds 2 hosts and runs on 1")
 
 

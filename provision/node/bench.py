@@ -1,0 +1,36 @@
+"""Hosts that were swapped out of a run. They stay out until a user gives them back."""
+
+import os
+from contextlib import suppress
+from typing import List
+
+from .files import Json, read_json, write_json
+from .records import VERSION, now
+
+
+def _folder(root: str) -> str:
+    return os.path.join(root, "benched")
+
+
+def bench(root: str, member: Json, reason: str, run: str, key: str) -> None:
+    entry = {"host": member["host"], "reason": reason, "run": run, "key": key, "since": now()}
+    write_json(os.path.join(_folder(root), member["container"]), dict(entry, version=VERSION))
+
+
+def _entries(root: str) -> Json:
+    entries = {}
+    with suppress(FileNotFoundError):
+        for name in sorted(os.listdir(_folder(root))):
+            with suppress(ValueError):  # a damaged one keeps no host out
+                entries[name] = read_json(os.path.join(_folder(root), name))
+    return {name: entry for name, entry in entries.items() if "host" in entry and name[0] != "."}
+
+
+def benched(root: str) -> List[Json]:
+    return list(_entries(root).values())
+
+
+def give_back(root: str, hosts: List[str]) -> None:
+    for name, entry in _entries(root).items():
+        if entry["host"] in hosts:
+            os.unlink(os.path.join(_folder(root), name))

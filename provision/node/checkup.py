@@ -1,0 +1,31 @@
+"""The check of a host between attempts."""
+
+import sys
+from contextlib import suppress
+from typing import Optional
+
+from . import fitness, peers, stage, telemetry
+from .files import HOST, Json, dumps, loads, read_json
+from .share import shares
+
+
+def check() -> None:
+    peers.answer(dumps({"trouble": _trouble(loads(sys.stdin.buffer.read()))}))
+
+
+def _trouble(question: Json) -> Optional[str]:
+    host = read_json(HOST)
+    for share in shares():
+        if (share.key + ".").startswith(question["key"] + "."):  # an attempt's key, or a run's id
+            with suppress(OSError):
+                stage.finish(share, "its host was given up on")
+            if share.processes():
+                return "processes of the run outlive SIGKILL, most likely in a driver"
+    for trouble in fitness.device_obstacles(host):
+        return trouble
+    # Any one will do: it is the host that reaches none that is at fault.
+    others = [peer for peer in question.get("peers", ()) if not peers.is_me(peer)]
+    if others and not any(map(peers.answers, others)):
+        return "it cannot reach " + ", ".join(peer["host"] for peer in others)
+    spec = question.get("telemetry")
+    return telemetry.device_trouble(spec, host) if spec else None

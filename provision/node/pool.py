@@ -1,0 +1,71 @@
+"""The cluster's hosts, as the supervisor's threads share them: who holds which, which are unfit."""
+
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import Dict, List, Optional, Set
+
+from . import bench, peers
+from .files import ROSTER, Json, dumps, loads, read_json
+
+RECHECK_SECONDS = 1
+
+
+def trouble_of(member: Json, question: Json) -> Optional[str]:
+    """Why the host cannot train. It first ends what is left there of the attempt in question."""
+    try:
+        trouble: Optional[str] = loads(peers.ask(member, "check", told=dumps(question)))["trouble"]
+    except (OSError, ValueError):
+        return "it does not answer"
+    return trouble
+
+
+class Pool:
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.lock = threading.Lock()  # held from seeing that a host is free to taking it
+        self.held: Dict[str, str] = {}  # host: run
+        self.unfit: Dict[str, str] = {}  # host: why; each is checked until it passes
+        members = {member["host"]: member for member in read_json(ROSTER)["members"]}
+        for entry in bench.benched(root):  # one that was cut off may still run ranks
+            if entry["host"] in members:
+                self.quarantine(members[entry["host"]], {"key": entry["key"]}, entry["reason"])
+
+    def benched(self) -> Set[str]:
+        return {entry["host"] for entry in bench.benched(self.root)}
+
+    def hold(self, run: str, hosts: List[str]) -> None:
+        """These, and no others. The caller has the lock."""
+        others = {host: holder for host, holder in self.held.items() if holder != run}
+        self.held = dict(others, **dict.fromkeys(hosts, run))
+
+    def examine(self, members: List[Json], question: Json) -> None:
+        """Those that fail are unfit from now on."""
+        with ThreadPoolExecutor(32) as threads:
+            troubles = list(threads.map(lambda member: trouble_of(member, question), members))
+        for member, trouble in zip(members, troubles):  # noqa: B905
+            if trouble:
+                self.quarantine(member, question, trouble)
+
+    def sweep(self, members: List[Json], run: str) -> None:
+        """In the background, and once: the next run to take a host ends what this has missed."""
+        for member in members:
+            threading.Thread(target=trouble_of, args=(member, {"key": run}), daemon=True).start()
+
+    def quarantine(self, member: Json, question: Json, why: str) -> None:
+        """Else a dead host, being always free, would fail every run in the queue."""
+        if member["host"] not in self.unfit:
+            self.unfit[member["host"]] = why
+            threading.Thread(target=self._await, args=(member, question), daemon=True).start()
+
+    def _await(self, member: Json, question: Json) -> None:
+        host = member["host"]
+        with suppress(OSError, ValueError):
+            while any(other["host"] == host for other in read_json(ROSTER)["members"]):
+                trouble = trouble_of(member, question)
+                if not trouble:
+                    break
+                self.unfit[host] = trouble
+                time.sleep(RECHECK_SECONDS)
+        del self.unfit[host]

@@ -1,0 +1,159 @@
+"""Sees one run through: an attempt, then a check of its hosts, a swap, and the next attempt.
+
+state.json says which of these is due, and each can be done twice. So the supervisor may be
+killed at any moment.
+"""
+
+import threading
+import time
+from contextlib import suppress
+from typing import Dict, List, Optional
+
+from . import bench, checkpoints, recovery, secrets, verdict
+from .conductor import Conductor
+from .files import Json, decode
+from .pool import Pool
+from .records import Record, now
+from .term import Superseded, Term
+
+TICK_SECONDS = 0.2
+LAST_OUTPUT_BYTES = 1 << 18
+
+
+class Steward(threading.Thread):
+    def __init__(self, record: Record, term: Term, pool: Pool) -> None:
+        super().__init__(daemon=True)
+        self.record, self.term, self.pool = record, term, pool
+        self.request = record.request()
+        self.members = {member["host"]: member for member in self.request["members"]}
+        self.state: Json = record.state()
+
+    def run(self) -> None:
+        with suppress(Superseded):
+            try:
+                self.record.keep_reserve()
+                outcome = None
+                while not outcome:
+                    is_running = self.state["state"] == "running"
+                    outcome = self._attempt() if is_running else self._regroup()
+            except Exception as error:  # whatever it is, the ranks must be ended
+                self.pool.examine(self._members(self.state["hosts"]), {"key": self.record.id})
+                outcome = {"state": "failed", "reason": verdict.unrecorded(error)["reason"]}
+            self._conclude(outcome)
+
+    def _members(self, hosts: List[str]) -> List[Json]:
+        return [self.members[host] for host in hosts if host in self.members]
+
+    def _update(self, **changes: object) -> None:
+        self.term.confirm()
+        self.state = self.record.update(**changes)
+
+    def _attempt(self) -> Optional[Json]:
+        """The run's outcome; None where it is to go on."""
+        number = self.state.get("attempt", 1)
+        conductor = Conductor(self.record, self.request, self.state, self.term)
+        attempt = conductor.conduct(lambda: self._resume_point(number))
+        for member in self._members(sorted(conductor.lost)):
+            self.pool.quarantine(member, {"key": attempt["key"]}, "it does not answer")
+        entry = dict(conductor.entry(), ended=time.time())
+        attempts = [*self.state.get("attempts", ())[: number - 1], entry]
+        outcome = {key: attempt[key] for key in ("save_dir", "results")}
+        outcome.update(attempts=attempts, state="succeeded", exit_code=0, reason=None)
+        if attempt["stopped_by"]:
+            return dict(outcome, state="stopped", stopped_by=attempt["stopped_by"], exit_code=None)
+        if not attempt["failures"]:
+            return outcome
+
+        cause = verdict.first_cause(attempt["failures"])
+        fault = {
+            "kind": cause.get("kind"),
+            "host": cause["host"] or None,
+            "reason": cause["reason"],
+        }
+        entry["fault"] = dict(fault, at=attempt.get("failed_at"), replaced_by={})
+        ending = self._why_not_again(attempt, attempts, cause)
+        if ending is None:
+            self._update(state="recovering", reason=cause["reason"], attempts=attempts)
+            return None
+        outcome.update(state="failed", failed_host=fault["host"], exit_code=cause["exit_code"])
+        return dict(outcome, reason=cause["reason"] + ending)
+
+    def _why_not_again(self, attempt: Json, attempts: List[Json], cause: Json) -> Optional[str]:
+        allowed = self.state.get("allowed", self.request.get("recovery", {}).get("restarts", 0))
+        if not allowed:
+            return ""
+        number = len(attempts)
+        self.state["attempts"] = attempts
+        newest = self._resume_point(number + 1)
+        has_saved = bool(newest) and newest["mark"] != attempt["resume"].get("mark")
+        attempts[-1]["progressed"] = recovery.has_progressed(attempts, has_saved)
+        last_output = decode(self.record.last_output(number, LAST_OUTPUT_BYTES))
+        repeating = recovery.repeating_cause(self.request, cause, last_output)
+        return recovery.why_not_again(allowed, attempts[self.state.get("by_hand", 0) :], repeating)
+
+    def _resume_point(self, number: int) -> Json:
+        """What was saved after the loss diverged does not count."""
+        view = self.record.attempt_folder(number) + "/resume"
+        folders = [self.record.attempt_folder(earlier) for earlier in range(1, number)]
+        attempts = self.state.get("attempts", ())[: number - 1]
+        diverged = [a for a in attempts if a["fault"] and a["fault"]["kind"] == "diverged"]
+        since = diverged[-1]["number"] if diverged else 0
+        found = checkpoints.resume_point(folders[since:], view)
+        if diverged and not found:
+            spoilt = (diverged[-1]["last_good_step"] or 0) + 1
+            found = checkpoints.resume_point(folders[:since], view, spoilt)
+        return found or {}
+
+    def _regroup(self) -> Optional[Json]:
+        """Until every host is fit, or has one that stands in for it."""
+        hosts, attempts = self.state["hosts"], self.state["attempts"]
+        key, fault = self.record.key(len(attempts), self.request), attempts[-1]["fault"]
+        asked = self._members([host for host in hosts if host not in self.pool.unfit])
+        # Two could each blame the other, so they are left to find that out in the next attempt.
+        peers = [{name: m[name] for name in ("host", "container", "address")} for m in asked[:3]]
+        question = {"key": key, "telemetry": self.request.get("telemetry")}
+        self.pool.examine(asked, dict(question, peers=peers if len(asked) > 2 else []))
+        while not self.record.stop_request():
+            with self.pool.lock:
+                out = dict(
+                    dict.fromkeys(self.pool.benched(), "it was swapped out"), **self.pool.unfit
+                )
+                bad = {host: out[host] for host in hosts if host in out}
+                swaps = recovery.replacements(
+                    self.request["members"], [*bad], {*self.pool.held, *out}
+                )
+                if swaps or not bad:
+                    self._swap(swaps, bad, key)
+                    fault["replaced_by"] = swaps
+                    self._update(attempts=attempts)
+                    self.state = self.record.begin_attempt([swaps.get(h, h) for h in hosts])
+                    self.pool.hold(self.record.id, self.state["hosts"])
+                    return None
+            waits = "; ".join("{}: {}".format(*item) for item in bad.items())
+            advice = ". No spare is free, so it waits for that, or for `glmctl swarm up`"
+            self._update(reason=waits + advice)
+            time.sleep(TICK_SECONDS)
+        return {
+            "state": "stopped",
+            "stopped_by": self.record.stop_request()["user"],
+            "reason": None,
+        }
+
+    def _swap(self, swaps: Dict[str, str], why: Dict[str, str], key: str) -> None:
+        self.term.confirm()
+        for host in swaps:
+            bench.bench(self.pool.root, self.members[host], why[host], self.record.id, key)
+
+    def _conclude(self, outcome: Json) -> None:
+        hosts = {host for entry in self.state.get("attempts", ()) for host in entry["hosts"]}
+        holders = [self.state.get("desk") or self.request["desk"], *self._members(sorted(hosts))]
+        secrets.release(self.request, [m for m in holders if m["host"] not in self.pool.unfit])
+        while True:
+            try:
+                self.record.spend_reserve()
+                self._update(ended=now(), **outcome)
+                return
+            except ValueError:
+                return  # a damaged record already reads as failed
+            except OSError:
+                time.sleep(1)  # the disk is full; the outcome is worth waiting for

@@ -1,0 +1,110 @@
+"""Real faults under a live run, shared by the tests and `make chaos`.
+
+They read the run's record behind glmctl's back, so no glmctl process is there to help it.
+"""
+
+import json
+import time
+from dataclasses import dataclass, field
+
+from tests.support.glmctl import eventually
+
+
+@dataclass
+class Victim:
+    glmctl: object
+    run: str
+    rank: str  # a pattern for pgrep
+    down: list = field(default_factory=list)
+
+    @property
+    def folder(self):
+        return f"/shared/lab/runs/{self.run}"
+
+    def shell(self, line):
+        return next(host for host in self.glmctl.hosts if host not in self.down).run(line)
+
+    def state(self):
+        return json.loads(self.shell(f"cat {self.folder}/state.json 2>/dev/null || echo '{{}}'"))
+
+    def host(self, place):
+        """Of those that the run holds now."""
+        address = self.state()["hosts"][place]
+        return next(host for host in self.glmctl.hosts if host.address == address)
+
+    def await_checkpoint(self, attempt):
+        saved = f"ls {self.folder}/attempt-{attempt}/checkpoints/latest* >/dev/null 2>&1"
+        over = f'grep -qs \'"ended": "\' {self.folder}/state.json'
+        self.shell(f"for _ in $(seq 1500); do {saved} || {over} && break; sleep 0.15; done")
+        assert self.shell(f"{saved} && echo saved; true"), self.state()
+
+    def await_end(self):
+        def final():
+            time.sleep(0.5)
+            state = self.state()
+            return state.get("ended") and state
+
+        return eventually(final, 300)
+
+    def ranks_left(self):
+        hosts = (host for host in self.glmctl.hosts if host not in self.down)
+        return sum(int(host.run(f"pgrep -cf '{self.rank}'", check=False)) for host in hosts)
+
+    def supervisors_host(self):
+        hosts = [host for host in self.glmctl.hosts if host not in self.down]
+        return eventually(lambda: [h for h in hosts if h.run("docker ps -qf name=supervisor")])[0]
+
+
+def _timed(host, line):
+    """When the line ended. The lab's hosts share this machine's clock."""
+    return float(host.run(f"{line} >/dev/null && date +%s.%N"))
+
+
+def kill_rank(victim, host):
+    return _timed(host, f"pkill -KILL -n -f '{victim.rank}'")
+
+
+def freeze_rank(victim, host):
+    return _timed(host, f"pkill -STOP -n -f '{victim.rank}'")
+
+
+def kill_in_a_save(victim, host):
+    """The rank is stopped first, to be sure that the save is under way when it dies."""
+    saves = f"{victim.folder}/attempt-{victim.state()['attempt']}/checkpoints"
+    return _timed(
+        host,
+        f"""cd {saves}; rank=$(pgrep -n -f '{victim.rank}')
+        begun() {{ for d in */; do [ -e $d/manifest.json ] || return 0; done; return 1; }}
+        while kill -0 $rank; do
+          begun && kill -STOP $rank && {{ sleep 0.3; begun && break; kill -CONT $rank; }}
+          sleep 0.003
+        done; kill -KILL $rank""",
+    )
+
+
+def remove_container(victim, host):
+    began = time.time()
+    host.run(f"docker rm -f {victim.glmctl.container(host)}")
+    return began
+
+
+def power_off(victim, host):
+    began = time.time()
+    victim.down.append(host)
+    host.power_off()
+    return began
+
+
+def kill_supervisor(victim, _):
+    return _timed(victim.supervisors_host(), "docker kill $(docker ps -qf name=supervisor)")
+
+
+def cut_off(victim, host):
+    """From the other hosts. It still sees `storage`, which is the dangerous case."""
+    others = ",".join(other.address for other in victim.glmctl.hosts if other is not host)
+    rules = f"-I PREROUTING -s {others}", f"-I OUTPUT -d {others}"
+    return _timed(host, " && ".join(f"iptables -t raw {rule} -j DROP" for rule in rules))
+
+
+def reconnect(host):
+    host.run("iptables -t raw -F PREROUTING; iptables -t raw -F OUTPUT")
