@@ -3,6 +3,8 @@
 import json
 import os
 import sys
+import time
+from contextlib import suppress
 from typing import Any, Dict, Optional, Union
 
 Json = Dict[str, Any]
@@ -71,6 +73,11 @@ def read_from(path: str, offset: int, limit: int) -> bytes:
 
 def read_json(path: str) -> Json:
     """The document at `path`; an empty one where there is no file."""
+    # Docker rewrites these two in place, when `swarm up` has news for them.
+    for _ in range(40 if path in (HOST, ROSTER) else 0):
+        with suppress(ValueError):
+            return loads(read(path) or b"")
+        time.sleep(0.05)
     data = read(path)
     return {} if data is None else loads(data)
 
