@@ -1,6 +1,6 @@
 """Reads save folders without changing them, and tells whole files from half-written ones.
 
-No link is followed, and what cannot be read counts as absent or as half-written.
+No link is followed, and a folder that cannot be read counts as empty.
 """
 
 import json
@@ -98,6 +98,8 @@ def _is_whole(path: str, size: int) -> bool:
             if path.endswith((".pt", ".pth", ".ckpt")):
                 return any(start)  # zeros are what a host that lost power leaves
             return bool(start) or not path.endswith(WEIGHTS)
+    except PermissionError:
+        return size > 0  # a person's own, which their job can read
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError):
         return False
 

@@ -5,6 +5,7 @@ from contextlib import suppress
 from typing import Optional
 
 from . import fitness, peers, stage, telemetry
+from .accounts import acting_as
 from .files import HOST, Json, dumps, loads, read_json
 from .share import shares
 
@@ -21,8 +22,9 @@ def _trouble(question: Json) -> Optional[str]:
                 stage.finish(share, "its host was given up on")
             if share.processes():
                 return "processes of the run outlive SIGKILL, most likely in a driver"
-    for trouble in fitness.device_obstacles(host):
-        return trouble
+    with acting_as(host["custodian"]):
+        for trouble in fitness.obstacles(host, question.get("folder")):
+            return trouble
     # Any one will do: it is the host that reaches none that is at fault.
     others = [peer for peer in question.get("peers", ()) if not peers.is_me(peer)]
     if others and not any(map(peers.answers, others)):

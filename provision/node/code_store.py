@@ -41,6 +41,9 @@ class Store:
         wanted = {digest for _, digest, _ in _entries(manifest)}
         return digest_of(manifest), sorted(wanted - set(os.listdir(self.objects)))
 
+    def has(self, snapshot: str) -> bool:
+        return os.path.exists(os.path.join(self.manifests, snapshot))
+
     def put(self, data: bytes) -> None:
         write(os.path.join(self.objects, digest_of(data)), data)
 

@@ -16,6 +16,7 @@ from .idle_hosts import Usage
 from .link import Link
 from .progress import Progress
 from .records import STEP_KEYS, Record, blank_entry
+from .recovery import wish_of
 from .term import Term
 
 # After the first sign of failure, the traceback and the other hosts' exits are still on the way.
@@ -24,6 +25,7 @@ LAST_STEP_SECONDS = 1  # the line with that step's loss may follow the one with 
 TICK_SECONDS = 0.1
 # How long a silent host is dialled again. Without a restart to come, ranks are worth waiting for.
 PATIENCE_SECONDS, HASTE_SECONDS = 20, 2
+STUCK_SECONDS = 300
 
 
 class Conductor:
@@ -35,9 +37,9 @@ class Conductor:
         self.members = [by_host[host] for host in self.hosts]
         self.launchers = set(self.hosts if request["run_on"] == "all" else self.hosts[:1])
         self.events: "queue.Queue[Tuple[str, Json]]" = queue.Queue(256)
-        restarts = state.get("allowed", request.get("recovery", {}).get("restarts"))
+        self.wish = wish_of(request, state)
         patience, port = (
-            HASTE_SECONDS if restarts else PATIENCE_SECONDS,
+            HASTE_SECONDS if self.wish["restarts"] else PATIENCE_SECONDS,
             read_json(ROSTER)["ssh_port"],
         )
         self.links = {m["host"]: Link(m, port, self.events, patience) for m in self.members}
@@ -46,7 +48,7 @@ class Conductor:
         self.exited: Set[str] = set()
         self.lost: Set[str] = set()
         self.failed_at: Optional[float] = None
-        self.checked_at = 0.0
+        self.checked_at, self.entered_at = 0.0, time.monotonic()
         self.usage = Usage(self.hosts, request["run_on"])
 
     def conduct(self, resume_point: Callable[[], Json]) -> Json:
@@ -58,7 +60,9 @@ class Conductor:
                 self.record, self.request, self.state, resume_point()
             )
             kept = self.attempt.setdefault("progress", {})
-            self.progress = Progress(self.request, kept, self.hosts, time.monotonic())
+            self.progress = Progress(
+                self.request["patterns"], self.wish, kept, self.hosts, time.monotonic()
+            )
             self._guarded(self._open_record)
             while not self._is_over():
                 self._guarded(self._take_events)
@@ -199,15 +203,28 @@ class Conductor:
         if self.attempt["phase"] == "prepare":
             self.progress.read("", clock)  # the job's time has not begun
             return
-        self._note(self.progress.divergence(clock))
+        self._note(self.progress.divergence())
         hang = self.progress.hang(clock)
         if hang and hang["is_certain"]:
             self._note(hang)
         elif hang:
             self._warn("hang", hang["reason"] + ". `glmctl stop` ends it.")
 
+    def _give_up_on_stuck_hosts(self) -> None:
+        """A run that has finished may take hours to keep its results."""
+        is_finished = self.attempt.get("is_finished") and not self.attempt["stopped_by"]
+        is_timed = self.attempt["phase"] in ("prepare", "end") and not is_finished
+        if is_timed and time.monotonic() - self.entered_at > STUCK_SECONDS:
+            reason = "it is stuck, most likely on a mount that hangs"
+            for host in sorted(set(self.hosts) - self.reached - self.lost):
+                self.lost.add(host)
+                self._note(
+                    verdict.failure(verdict.LOST, "host_unfit", host, reason), even_at_end=True
+                )
+
     def _advance(self) -> None:
         phase, everyone = self.attempt["phase"], set(self.hosts)
+        self._give_up_on_stuck_hosts()
         if phase == "end":
             return
         self._watch()
@@ -233,7 +250,9 @@ class Conductor:
             self._enter("start" if phase == "prepare" else "end")
 
     def _enter(self, phase: str) -> None:
-        self.attempt["phase"] = phase
+        if phase == "end":  # what goes wrong from here on is no reason to train again
+            self.attempt["is_finished"] = not self.attempt["failures"]
+        self.attempt["phase"], self.entered_at = phase, time.monotonic()
         self.reached.clear()
         try:
             self._save()

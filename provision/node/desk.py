@@ -64,10 +64,14 @@ def _submit(host: Json, question: Json) -> Json:
 def _resume(host: Json, question: Json) -> Json:
     record = Record(host["records"], question["run"])
     with accounts.acting_as(host["custodian"]):
-        token, state = record.request()["token"], summary(record).get("state", "queued")
+        request = record.request()
+        has_code = not request["code"] or Store(host["records"]).has(request["code"]["snapshot"])
+        token, state = request["token"], summary(record).get("state", "queued")
         record.state()  # a damaged one would pass for failed
     if state not in ("failed", "stopped"):
         return {"refusal": "{} is {}".format(record.id, state)}
+    if not has_code:
+        return {"refusal": "the code of {} has made room for newer snapshots".format(record.id)}
     if question["secrets"]:
         secrets.keep(token, question["secrets"])
     with accounts.acting_as(host["custodian"]):

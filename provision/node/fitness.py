@@ -1,9 +1,9 @@
 """The quick checks that each host passes before an attempt starts on it."""
 
 import os
-from typing import Iterator, List
+from typing import Iterator, List, Optional
 
-from .files import STATE, Json
+from .files import ROSTER, STATE, Json, read_json
 
 ROOM_BYTES = 16 << 20
 
@@ -24,11 +24,12 @@ def device_obstacles(host: Json) -> Iterator[str]:
         yield "its container has lost the device {}".format(", ".join(lost))
 
 
-def obstacles(host: Json, order: Json) -> Iterator[str]:
+def obstacles(host: Json, shared: Optional[str]) -> Iterator[str]:
+    """`shared` is a folder that the supervisor has made in `storage`."""
     yield from device_obstacles(host)
-    if order["is_shared"] and not _is_there(order["results"]):
-        yield "`storage` is not shared: {} cannot be seen here".format(order["results"])
-    for path in (STATE, "/", "/dev/shm", order["results"]):
+    if shared and not _is_there(shared):
+        yield "`storage` is not shared: {} cannot be seen here".format(shared)
+    for path in (STATE, "/", "/dev/shm", shared or read_json(ROSTER)["checkpoints"]):
         if os.path.isdir(path) and free_bytes(path) < ROOM_BYTES:
             yield "no space left on device under {}".format(path)
 

@@ -3,7 +3,7 @@
 import socket
 import subprocess
 import sys
-from typing import List
+from typing import List, Optional
 
 from .files import HOST, Json, decode, read_json
 from .ssh import client_options
@@ -18,13 +18,14 @@ def ssh_argv(member: Json, port: int, *words: str) -> List[str]:
     return ["ssh", "-F", "/dev/null", *options, destination, " ".join(["glmctl-node", *words])]
 
 
-def ask(member: Json, *words: str, told: bytes = b"") -> bytes:
-    done = subprocess.run(
-        ssh_argv(member, read_json(HOST)["ssh_port"], *words),
-        input=told,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-    )
+def ask(member: Json, *words: str, told: bytes = b"", seconds: Optional[float] = None) -> bytes:
+    argv = ssh_argv(member, read_json(HOST)["ssh_port"], *words)
+    try:
+        done = subprocess.run(
+            argv, input=told, stdout=subprocess.PIPE, stderr=subprocess.PIPE, timeout=seconds
+        )
+    except subprocess.TimeoutExpired:
+        raise OSError("{}: no answer in {} s".format(member["host"], seconds)) from None
     if done.returncode:
         said = (decode(done.stderr).strip().splitlines() or ["no answer"])[-1]
         raise OSError("{}: {}".format(member["host"], said.replace("glmctl: ", "", 1)))

@@ -4,18 +4,20 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import Dict, List, Optional, Set
+from typing import Dict, Iterable, List, Optional, Set
 
 from . import bench, peers
 from .files import ROSTER, Json, dumps, loads, read_json
 
-RECHECK_SECONDS = 1
+CHECK_SECONDS, RECHECK_SECONDS = 90, 1
 
 
 def trouble_of(member: Json, question: Json) -> Optional[str]:
     """Why the host cannot train. It first ends what is left there of the attempt in question."""
     try:
-        trouble: Optional[str] = loads(peers.ask(member, "check", told=dumps(question)))["trouble"]
+        trouble: Optional[str] = loads(
+            peers.ask(member, "check", told=dumps(question), seconds=CHECK_SECONDS)
+        )["trouble"]
     except (OSError, ValueError):
         return "it does not answer"
     return trouble
@@ -34,6 +36,12 @@ class Pool:
 
     def benched(self) -> Set[str]:
         return {entry["host"] for entry in bench.benched(self.root)}
+
+    def out(self, hosts: Iterable[str]) -> Dict[str, str]:
+        """Why those of `hosts` that cannot be given to a run cannot."""
+        members = {member["host"] for member in read_json(ROSTER)["members"]}
+        out = {host: "it has left the cluster" for host in hosts if host not in members}
+        return {**out, **dict.fromkeys(self.benched(), "it was swapped out"), **self.unfit}
 
     def hold(self, run: str, hosts: List[str]) -> None:
         """These, and no others. The caller has the lock."""

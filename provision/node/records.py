@@ -18,7 +18,14 @@ from .files import Json, read_from, read_json, scratch_name, write, write_json
 
 VERSION = 1
 RESERVE_BYTES = 1 << 17
-STEP_KEYS = ("first_step", "first_step_at", "last_step", "last_step_at", "last_good_step")
+STEP_KEYS = (
+    "first_step",
+    "first_step_at",
+    "last_step",
+    "last_step_at",
+    "last_good_step",
+    "last_good_at",
+)
 FINAL_STATES = ("succeeded", "failed", "stopped")
 
 
@@ -84,6 +91,7 @@ class Record:
         return self.update(
             state="running",
             reason=None,
+            warning=None,
             hosts=hosts,
             started=state.get("started") or now(),
             attempt=entry["number"],
@@ -137,10 +145,9 @@ class Record:
 
     def take_up_resumption(self) -> None:
         if os.path.exists(self._resumption):
-            try:
+            with suppress(ValueError):  # damaged, and so over
                 self.update(**self.resumed())
-            finally:
-                os.unlink(self._resumption)
+            os.unlink(self._resumption)
 
     def stop_request(self) -> Json:
         return self._read("stop.json")

@@ -10,6 +10,26 @@ FRUITLESS_ATTEMPTS = 3
 FRUITFUL_SECONDS = 600  # for a job that shows neither steps nor checkpoints
 
 
+def wish_of(request: Json, state: Json) -> Json:
+    """The request's `recovery`, with what `resume` and earlier attempts add to it."""
+    wish = dict(request.get("recovery", {}))
+    wish["restarts"] = state.get("allowed", wish.get("restarts", 0))
+    if any(attempt["first_step_at"] for attempt in state.get("attempts", ())[:-1]):
+        wish["prints_steps"] = True
+    return wish
+
+
+def repeat_offender(attempts: List[Json]) -> Optional[str]:
+    """A host that passes its checks, and yet has ended two attempts that got nowhere."""
+    latest = attempts[-2:]
+    blamed = {attempt["fault"] and attempt["fault"]["host"] for attempt in latest}
+    is_certain = latest[-1]["fault"]["kind"] != "command_failed"  # which names the launcher's host
+    if len(latest) == 2 and len(blamed) == 1 and is_certain and not latest[-1]["progressed"]:
+        host: Optional[str] = blamed.pop()
+        return host
+    return None
+
+
 def has_progressed(attempts: List[Json], has_saved: bool) -> bool:
     *earlier, last = attempts
     if last["fault"]["kind"] == "diverged":  # its later steps and saves are worth nothing
@@ -31,7 +51,7 @@ def why_not_again(allowed: int, attempts: List[Json], repeating: Optional[str]) 
     if len(attempts) > allowed:
         return "; its {} restart{} used up".format(allowed, " is" if allowed == 1 else "s are")
     latest = attempts[-FRUITLESS_ATTEMPTS:]
-    if len(latest) == FRUITLESS_ATTEMPTS and not any(a["progressed"] for a in latest):
+    if len(latest) == FRUITLESS_ATTEMPTS and not any(a.get("progressed") for a in latest):
         return "; it has made no progress in {} attempts".format(FRUITLESS_ATTEMPTS)
     return None
 

@@ -26,7 +26,7 @@ def prepare(share: Share, order: Json) -> None:
         for missing in missing_paths(dict(order, workdir=order["original"])):
             raise OSError(missing)
     with accounts.acting_as(host["custodian"]):
-        for obstacle in fitness.obstacles(host, order):
+        for obstacle in fitness.obstacles(host, order["results"] if order["is_shared"] else None):
             raise OSError(obstacle)
     if order["secrets"]:
         secrets.keep(share.key, secrets.obtain(order["token"], order["holders"]))

@@ -9,11 +9,12 @@ import time
 from contextlib import suppress
 from typing import Dict, List, Optional
 
-from . import bench, checkpoints, recovery, secrets, verdict
+from . import bench, recovery, secrets, verdict
 from .conductor import Conductor
 from .files import Json, decode
 from .pool import Pool
 from .records import Record, now
+from .resumption import starting_point
 from .term import Superseded, Term
 
 TICK_SECONDS = 0.2
@@ -37,6 +38,8 @@ class Steward(threading.Thread):
                     is_running = self.state["state"] == "running"
                     outcome = self._attempt() if is_running else self._regroup()
             except Exception as error:  # whatever it is, the ranks must be ended
+                with suppress(OSError):
+                    self.term.confirm()
                 self.pool.examine(self._members(self.state["hosts"]), {"key": self.record.id})
                 outcome = {"state": "failed", "reason": verdict.unrecorded(error)["reason"]}
             self._conclude(outcome)
@@ -51,12 +54,13 @@ class Steward(threading.Thread):
     def _attempt(self) -> Optional[Json]:
         """The run's outcome; None where it is to go on."""
         number = self.state.get("attempt", 1)
+        earlier = self.state.get("attempts", [])[: number - 1]
         conductor = Conductor(self.record, self.request, self.state, self.term)
-        attempt = conductor.conduct(lambda: self._resume_point(number))
+        attempt = conductor.conduct(lambda: starting_point(self.record, earlier))
         for member in self._members(sorted(conductor.lost)):
             self.pool.quarantine(member, {"key": attempt["key"]}, "it does not answer")
         entry = dict(conductor.entry(), ended=time.time())
-        attempts = [*self.state.get("attempts", ())[: number - 1], entry]
+        attempts = [*earlier, entry]
         outcome = {key: attempt[key] for key in ("save_dir", "results")}
         outcome.update(attempts=attempts, state="succeeded", exit_code=0, reason=None)
         if attempt["stopped_by"]:
@@ -79,72 +83,60 @@ class Steward(threading.Thread):
         return dict(outcome, reason=cause["reason"] + ending)
 
     def _why_not_again(self, attempt: Json, attempts: List[Json], cause: Json) -> Optional[str]:
-        allowed = self.state.get("allowed", self.request.get("recovery", {}).get("restarts", 0))
-        if not allowed:
+        allowed = recovery.wish_of(self.request, self.state)["restarts"]
+        if not allowed or attempt.get("is_finished"):
             return ""
-        number = len(attempts)
-        self.state["attempts"] = attempts
-        newest = self._resume_point(number + 1)
+        newest = starting_point(self.record, attempts)
         has_saved = bool(newest) and newest["mark"] != attempt["resume"].get("mark")
         attempts[-1]["progressed"] = recovery.has_progressed(attempts, has_saved)
-        last_output = decode(self.record.last_output(number, LAST_OUTPUT_BYTES))
+        last_output = decode(self.record.last_output(len(attempts), LAST_OUTPUT_BYTES))
         repeating = recovery.repeating_cause(self.request, cause, last_output)
         return recovery.why_not_again(allowed, attempts[self.state.get("by_hand", 0) :], repeating)
-
-    def _resume_point(self, number: int) -> Json:
-        """What was saved after the loss diverged does not count."""
-        view = self.record.attempt_folder(number) + "/resume"
-        folders = [self.record.attempt_folder(earlier) for earlier in range(1, number)]
-        attempts = self.state.get("attempts", ())[: number - 1]
-        diverged = [a for a in attempts if a["fault"] and a["fault"]["kind"] == "diverged"]
-        since = diverged[-1]["number"] if diverged else 0
-        found = checkpoints.resume_point(folders[since:], view)
-        if diverged and not found:
-            spoilt = (diverged[-1]["last_good_step"] or 0) + 1
-            found = checkpoints.resume_point(folders[:since], view, spoilt)
-        return found or {}
 
     def _regroup(self) -> Optional[Json]:
         """Until every host is fit, or has one that stands in for it."""
         hosts, attempts = self.state["hosts"], self.state["attempts"]
-        key, fault = self.record.key(len(attempts), self.request), attempts[-1]["fault"]
+        key = self.record.key(len(attempts), self.request)
         asked = self._members([host for host in hosts if host not in self.pool.unfit])
         # Two could each blame the other, so they are left to find that out in the next attempt.
         peers = [{name: m[name] for name in ("host", "container", "address")} for m in asked[:3]]
-        question = {"key": key, "telemetry": self.request.get("telemetry")}
+        question = {
+            "key": key,
+            "folder": self.record.folder,
+            "telemetry": self.request.get("telemetry"),
+        }
         self.pool.examine(asked, dict(question, peers=peers if len(asked) > 2 else []))
         while not self.record.stop_request():
             with self.pool.lock:
-                out = dict(
-                    dict.fromkeys(self.pool.benched(), "it was swapped out"), **self.pool.unfit
-                )
-                bad = {host: out[host] for host in hosts if host in out}
-                swaps = recovery.replacements(
-                    self.request["members"], [*bad], {*self.pool.held, *out}
-                )
+                out = self.pool.out(self.members)
+                bad, taken = {h: out[h] for h in hosts if h in out}, {*self.pool.held, *out}
+                swaps = recovery.replacements(self.request["members"], [*bad], taken)
+                suspect = None if bad else recovery.repeat_offender(attempts)
+                if suspect:  # worth a spare, but no wait
+                    swaps = recovery.replacements(self.request["members"], [suspect], taken)
+                    out[suspect] = "twice in a row, " + attempts[-1]["fault"]["reason"]
                 if swaps or not bad:
-                    self._swap(swaps, bad, key)
-                    fault["replaced_by"] = swaps
-                    self._update(attempts=attempts)
-                    self.state = self.record.begin_attempt([swaps.get(h, h) for h in hosts])
-                    self.pool.hold(self.record.id, self.state["hosts"])
+                    self._begin_next(swaps, out, key)
                     return None
             waits = "; ".join("{}: {}".format(*item) for item in bad.items())
             advice = ". No spare is free, so it waits for that, or for `glmctl swarm up`"
             self._update(reason=waits + advice)
             time.sleep(TICK_SECONDS)
-        return {
-            "state": "stopped",
-            "stopped_by": self.record.stop_request()["user"],
-            "reason": None,
-        }
+        user = self.record.stop_request()["user"]
+        return {"state": "stopped", "stopped_by": user, "reason": None}
 
-    def _swap(self, swaps: Dict[str, str], why: Dict[str, str], key: str) -> None:
+    def _begin_next(self, swaps: Dict[str, str], why: Dict[str, str], key: str) -> None:
         self.term.confirm()
         for host in swaps:
             bench.bench(self.pool.root, self.members[host], why[host], self.record.id, key)
+        self.state["attempts"][-1]["fault"]["replaced_by"] = swaps
+        self._update(attempts=self.state["attempts"])
+        self.state = self.record.begin_attempt([swaps.get(h, h) for h in self.state["hosts"]])
+        self.pool.hold(self.record.id, self.state["hosts"])
 
     def _conclude(self, outcome: Json) -> None:
+        with suppress(OSError):
+            self.term.confirm()
         hosts = {host for entry in self.state.get("attempts", ()) for host in entry["hosts"]}
         holders = [self.state.get("desk") or self.request["desk"], *self._members(sorted(hosts))]
         secrets.release(self.request, [m for m in holders if m["host"] not in self.pool.unfit])

@@ -14,7 +14,7 @@ from .pool import Pool
 from .queueing import Waiting, assign
 from .records import FINAL_STATES, Record, now, resumed_ids, run_ids
 from .steward import Steward
-from .term import Term
+from .term import Superseded, Term
 
 TICK_SECONDS = 0.1
 UNREADABLE_SECONDS = 60
@@ -30,9 +30,10 @@ def supervise() -> None:
         with suppress(PermissionError):
             os.chmod(root + "/data-cache", 0o1777)
     supervisor = Supervisor(Term(root))
-    while supervisor.term.is_current():
-        supervisor.tick()
-        time.sleep(TICK_SECONDS)
+    with suppress(Superseded):
+        while supervisor.term.is_current():
+            supervisor.tick()
+            time.sleep(TICK_SECONDS)
     print("a newer supervisor has taken over", file=sys.stderr, flush=True)
     os._exit(1)  # without waiting for threads that are still asking hosts
 
@@ -72,6 +73,7 @@ class Supervisor:
     def _guarded(self, record: Record, step: Callable[[Record], None]) -> None:
         """One run's trouble must not stop the others."""
         try:
+            self.term.confirm()
             step(record)
             self.unreadable_since.pop(record.id, None)
         except (KeyError, TypeError, ValueError) as error:
@@ -104,7 +106,8 @@ class Supervisor:
 
     def _assign(self) -> None:
         waiting = [_waiting(*item) for item in self.queue.items()]
-        starts, reasons = assign(waiting, self.pool.held, set(self.pool.unfit), self.pool.benched())
+        out = self.pool.out({host for run in waiting for host in (*run.candidates, *run.spares)})
+        starts, reasons = assign(waiting, self.pool.held, set(out), self.pool.benched())
 
         def act(record: Record) -> None:
             if record.id in reasons:

@@ -60,7 +60,7 @@ class Vitals:
             > BUSY_SHARE * TICKS_A_SECOND * (began - self.looked_at),
             "on_disk": any(activity.state == "D" for activity in activities.values()),
             "frozen": self.names.get(frozen[0], "a process") if frozen else None,
-            "ranks_gone": self.has_had_ranks and not self.names,
+            "has_ranks": bool(self.names),
         }
         events += [state] if state != self.told else []
         for reason in fitness.device_obstacles(self.host):

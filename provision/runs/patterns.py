@@ -38,7 +38,8 @@ PATTERNS = {
     "loss": _LOSS + r"\d",
     "bad_loss": _LOSS + r"(nan|inf)\b|Found NaN loss",
     "unnumbered_step": r"\{'loss': ",  # Hugging Face's Trainer
-    "progress_bar": r"\d/\d+ \[\d+:\d\d",  # tqdm
+    # Work between steps that is getting on: tqdm's bars, and Megatron's and GLM's evaluation.
+    "side_work": r"\d/\d+ \[\d+:\d\d|Evaluating iter \d",
     "sockets": _SOCKETS,
     "steps": _STEPS,
     "launcher": _LAUNCHER,

@@ -1,21 +1,24 @@
+from pathlib import Path
+
 import pytest
 
 from provision.health.causes import repeating_causes
 from provision.node import recovery, verdict
 from provision.node.progress import Progress
 from provision.node.queueing import Waiting, assign
+from provision.node.records import Record
+from provision.node.resumption import starting_point
 from provision.runs.patterns import PATTERNS
 
 HOSTS = ["a", "b"]
-RESTING = {"busy": False, "on_disk": False, "frozen": None, "ranks_gone": False}
+RESTING = {"busy": False, "on_disk": False, "frozen": None, "has_ranks": True}
 BUSY = RESTING | {"busy": True}
 
 
 def watched(gaps, vitals=(RESTING, RESTING), **wish):
     """A run whose last step came at time 0."""
-    request = {"patterns": PATTERNS, "recovery": {"restarts": 1} | wish}
     clock = -sum(gaps)
-    progress = Progress(request, {}, HOSTS, clock)
+    progress = Progress(PATTERNS, {"restarts": 1} | wish, {"has_had_ranks": True}, HOSTS, clock)
     for step, gap in enumerate([0, *gaps] if gaps else []):
         clock += gap
         progress.read(f"step {step} loss 2.5\n", clock)
@@ -36,7 +39,7 @@ def first_hang(progress):
         ([1] * 5, (BUSY, BUSY), {}, 601),
         ([1, 1, 900, 1, 1], (BUSY, BUSY), {}, 2701),  # it has been seen to evaluate
         ([1] * 5, (RESTING | {"on_disk": True}, RESTING), {}, 601),
-        ([1] * 5, (RESTING | {"ranks_gone": True},) * 2, {}, None),
+        ([1] * 5, (RESTING | {"has_ranks": False},) * 2, {}, None),
         ([1] * 5, (BUSY, BUSY), {"hang_after": 5}, 6),
         ([1] * 5, (RESTING, RESTING | {"frozen": "rank 1"}), {}, 0),
         ([1] * 5, (RESTING, RESTING | {"frozen": "rank 1"}), {"hang_after": 0}, None),
@@ -68,14 +71,63 @@ def test_only_a_lasting_nan_is_divergence(losses, diverges):
     progress = watched([])
     lines = (f" iteration {n}/ 99 | lm loss {loss} |\n" for n, loss in enumerate(losses.split(), 1))
     progress.read("".join(line * 64 for line in lines), 0)  # every rank prints it
-    assert bool(progress.divergence(1)) == diverges
+    assert bool(progress.divergence()) == diverges
     assert progress.kept["last_good_step"] == (1 if diverges else 7)
 
 
 def test_glm_retries_a_nan_without_a_new_step():
     progress = watched([1] * 5)
     progress.read("Found NaN loss, skip backward\n" * 64, 1)
-    assert [bool(progress.divergence(clock)) for clock in (2, 40)] == [False, True]
+    assert not progress.divergence()
+    progress.read("Found NaN loss, skip backward\n", 40)
+    assert progress.divergence()
+
+
+def test_a_second_training_after_a_long_pause_gets_its_start_up():
+    progress = watched([1] * 5, (BUSY | {"has_ranks": False},) * 2)
+    assert not progress.hang(5000)
+    for host in HOSTS:
+        progress.note_vitals(host, BUSY)
+    assert not progress.hang(5700)
+
+
+@pytest.mark.parametrize(("line", "seconds"), [("Evaluating iter 2/99", None), ("retrying", 1860)])
+def test_a_job_that_keeps_printing(line, seconds):
+    progress = watched([1] * 5, (BUSY, BUSY))
+    hangs = (s for s in range(0, 7200, 60) if progress.read(line, s) or progress.hang(s))
+    assert next(hangs, None) == seconds
+
+
+def test_a_scripts_numbered_stages_are_no_steps():
+    progress = watched([], (BUSY, BUSY))
+    for clock, stage in enumerate(("Step 1: fetch", "Step 2: tokenise", "Step 3: train")):
+        progress.read(stage, clock)
+    assert first_hang(progress)[0] is None
+
+
+def test_a_divergence_costs_only_what_was_saved_after_it(tmp_path):
+    record = Record(str(tmp_path), "run-0001")
+    for number, step in ((1, 100), (1, 200), (2, 300), (2, 400)):
+        saves = Path(record.attempt_folder(number), "checkpoints")
+        (saves / f"global_step{step}").mkdir(parents=True)
+        (saves / f"global_step{step}/rank0").write_text("weights")
+        (saves / "latest").write_text(f"global_step{step}")
+
+    def step_after(last_good_step):
+        second = {"number": 2, "fault": {"kind": "diverged"}, "last_good_step": last_good_step}
+        first = {"number": 1, "fault": {"kind": "host_lost"}}
+        return starting_point(record, [first, second | {"last_good_at": None}])["step"]
+
+    assert [step_after(good) for good in (None, 250, 350)] == [200, 200, 300]
+
+
+def test_a_host_at_fault_twice_without_progress_is_a_suspect():
+    def attempts(*hosts, progressed=False):
+        return [{"fault": {"kind": "hang", "host": h}, "progressed": progressed} for h in hosts]
+
+    assert recovery.repeat_offender(attempts("a", "b", "b")) == "b"
+    assert not recovery.repeat_offender(attempts("b", "a"))
+    assert not recovery.repeat_offender(attempts("b", "b", progressed=True))
 
 
 def test_a_killed_rank_and_a_lost_host_outweigh_their_fallout():

@@ -7,7 +7,8 @@ from pathlib import Path
 import pytest
 
 from tests.support import mishaps
-from tests.support.glmctl import eventually
+from tests.support.faults import while_
+from tests.support.glmctl import Cluster, eventually
 
 pytestmark = pytest.mark.lab
 
@@ -157,3 +158,18 @@ def test_a_follower_outlives_the_first_host(glmctl):
     assert faults(finish(victim)) == [("host_lost", first.address)]
     assert "glmctl: attempt 2 " in follower.communicate(timeout=60)[0]
     assert follower.returncode == 0
+
+
+@pytest.mark.long
+def test_a_full_disk_fails_its_run_with_the_cause_and_loses_nothing(glmctl, lab):
+    host = lab.hosts[3]
+    alone = Cluster(lab, glmctl.path.with_name("alone.yaml")).describe([host], storage="/mnt")
+    script = "cd $GLMCTL_SAVE_DIR; echo kept > early; cat /dev/zero > late; echo step 2; sleep 600"
+    with while_(host, "mount -t tmpfs -o size=96m small /mnt", "umount -l /mnt"):
+        alone.up()
+        run = alone.json("launch", "--restarts", "3", "--", "sh", "-c", script, code=1)
+        assert (run["restarts"], run["findings"][0]["cause"]) == (0, "disk_full")
+        assert (alone.json("runs")[0]["state"], alone.sleepers()) == ("failed", [0])
+        assert host.run(f"cd {run['save_dir']}; rm late; cat early") == "kept"
+        alone("launch", "--", "true")
+        alone("swarm", "down", "--purge")
