@@ -80,7 +80,7 @@ def telemetry_of(
     began = (attempts and attempts[0].started) or min(reading.at for reading in readings)
     return Telemetry(
         joules=sum(seconds * max(0, watts) for seconds, watts in stretches) if covered else None,
-        coverage=min(1, round(covered / host_seconds, 6)) if covered else 0,
+        coverage=min(1.0, round(covered / host_seconds, 6)) if covered else 0.0,
         seconds=sum(attempt.seconds for attempt in attempts),
         curves={key: curve for key in CURVES if (curve := _curve(readings, key, began))},
     )

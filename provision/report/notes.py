@@ -43,7 +43,7 @@ def _energy(report: Report) -> Iterator[str]:
     if report.energy.simulated:
         yield "energy, power, temperature, use and memory are what the simulated cards made up"
     if report.energy.coverage < ENOUGH_COVERAGE:
-        yield f"power was sampled for {report.energy.coverage:.0%} of the run, and energy is of that"
+        yield f"the energy is that of the {report.energy.coverage:.0%} of the run that has samples"
 
 
 def _log(report: Report) -> Iterator[str]:

@@ -71,7 +71,7 @@ def test_all_chips_or_the_chosen(glmctl, accelerator, chip, first, shared, card)
         assert {find_card(device.name).name for device in read} == {card}
 
 
-def test_cambricon_with_rdma_on_one_host(glmctl):
+def test_cambricon_with_rdma_on_one_host_and_a_runs_telemetry(glmctl):
     hosts = describe(glmctl, "cambricon")
     fit(hosts, "cambricon")
     rdma = {"/dev/infiniband/uverbs0", "/dev/infiniband/rdma_cm"}
@@ -85,3 +85,13 @@ def test_cambricon_with_rdma_on_one_host(glmctl):
     status = glmctl.json("swarm status")
     assert status["simulated"] and [node["slots"] for node in status["nodes"]] == [16, 16]
     assert "simulated" in glmctl("swarm", "status").stdout
+
+    # A short run on these 16 two-chip cards, of 90 W each.
+    step = " iteration $n/ 3 | elapsed time per iteration (ms): 500.0 | lm loss 2.5 |"
+    glmctl("launch", "--", "sh", "-c", f'for n in 1 2 3; do echo "{step}"; sleep 0.5; done')
+    top = glmctl.json("top")
+    assert (top["step"], top["loss"], top["power_w"], top["simulated"]) == (3, 2.5, 1440, True)
+    assert [(host["devices"], host["temperature_c"]) for host in top["hosts"]] == [(16, 45)] * 2
+    energy = glmctl.json("report")["energy"]
+    assert energy["simulated"] and energy["kwh"] > 0
+    assert energy["mean_power_w"] == pytest.approx(1440)
