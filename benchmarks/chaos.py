@@ -133,6 +133,8 @@ def main(seed=1, count=20):
         loss = final_loss(unbroken)
         print(f"a plain launch: its first step in {plain_seconds:.1f} s, final loss {loss}")
         for faults in mix(dice, count):
+            if faults[-1].place == 0:  # the worst case
+                mishaps.move_supervisor(glmctl, hosts[0])
             victim = launch(glmctl)
             for fault in faults:
                 misses += suffer(victim, fault, dice, plain_seconds)

@@ -148,8 +148,9 @@ def test_with_no_spare_a_run_waits_for_a_partition_to_heal(glmctl):
 
 
 @pytest.mark.long
-def test_a_follower_outlives_the_first_host(glmctl):
+def test_a_follower_outlives_the_first_host_with_its_supervisor(glmctl):
     first = glmctl.hosts[0]
+    mishaps.move_supervisor(glmctl, first)
     victim = launch(glmctl)
     follower = glmctl.start("logs", "--exit-status")
     assert "step 1 " in follower.stdout.readline()

@@ -89,7 +89,8 @@ def remove_container(victim, host):
 
 
 def power_off(victim, host):
-    began = time.time()
+    """Its link goes first: a killed container would still close its connections."""
+    began = _timed(host, "ip link set eth0 down")
     victim.down.append(host)
     host.power_off()
     return began
@@ -97,6 +98,16 @@ def power_off(victim, host):
 
 def kill_supervisor(victim, _):
     return _timed(victim.supervisors_host(), "docker kill $(docker ps -qf name=supervisor)")
+
+
+def move_supervisor(glmctl, host):
+    others = "docker node ls -q | grep -v $(docker info -f '{{.Swarm.NodeID}}')"
+    offer = f"{others} | xargs -n1 docker node update --availability"
+    host.run(f"{offer} pause")
+    for other in (other for other in glmctl.hosts if other is not host):
+        other.run("docker ps -qf name=supervisor | xargs -r docker kill")
+    eventually(lambda: host.run("docker ps -qf name=supervisor"))
+    host.run(f"{offer} active")
 
 
 def cut_off(victim, host):
