@@ -1,7 +1,5 @@
 """The cluster as it should be: the inventory, with its blanks filled in from the facts."""
 
-import hashlib
-import json
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,7 +10,7 @@ from provision.accelerators import ACCELERATORS, Accelerator, Grant, Hardware
 from provision.cluster import names
 from provision.cluster.accounts import Account
 from provision.cluster.facts import Facts, HostFacts
-from provision.cluster.names import Names
+from provision.cluster.names import Names, digest
 from provision.cluster.rdma import training_ports
 from provision.formats.rdma import Port
 from provision.image.supply import Origin, Supply
@@ -75,10 +73,6 @@ class Blueprint:
     @property
     def ssh_port(self) -> int:
         return 22 if self.overlay else self.inventory.network.ssh_port
-
-
-def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 def draw(

@@ -1,5 +1,7 @@
 """What glmctl's objects are called. Clusters in use carry these names, so they never change."""
 
+import hashlib
+import json
 from dataclasses import dataclass
 
 VERSION = 1  # of the labels and of the files in the state volume
@@ -17,6 +19,11 @@ SHARED_FOLDER = f"{STATE_FOLDER}/cluster"  # what is the same on every host: key
 RECORDS_FOLDER = "/var/lib/glmctl/records"
 CHECKPOINTS_FOLDER = "/var/lib/glmctl/checkpoints"
 NODE = ("/bin/sh", f"{STATE_FOLDER}/node.sh")
+
+
+def digest(value: object) -> str:
+    """For the labels that say whether a thing is current."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ from .vitals import Vitals
 
 EPOCH = STATE + "/epoch.json"
 TICK_SECONDS = 0.05
+EXITS_SECONDS = 0.5
 CHUNK_BYTES = 1 << 18
 UNFINISHED_LINE_SECONDS = 1
 SCRIPT_SECONDS = 30
@@ -76,7 +77,7 @@ class Agent:
         self.last_sent = time.monotonic()
         self.settling = False
         self.last_launcher = 0.0
-        self.ended = False
+        self.ended, self.next_exits = False, 0.0
         self.watchers: Optional[Tuple[Vitals, Sampler]] = None
 
     def obey(self, message: Json) -> bool:
@@ -117,7 +118,11 @@ class Agent:
         settled = self.settling and self._has_settled()
         self._send_vitals()
         self._send_output(everything=settled)
-        self._send_exits()
+        if self.settling or time.monotonic() >= self.next_exits:
+            self._send_exits()
+            # Under ranks, which are watched themselves, every cycle is theirs.
+            has_ranks = self.watchers and self.watchers[0].names
+            self.next_exits = time.monotonic() + EXITS_SECONDS * bool(has_ranks)
         if settled:
             self.settling = False
             send({"event": "reached", "phase": "settle"})

@@ -22,7 +22,7 @@ from .term import Term
 # After the first sign of failure, the traceback and the other hosts' exits are still on the way.
 LAST_WORDS_SECONDS = 2
 LAST_STEP_SECONDS = 1  # the line with that step's loss may follow the one with its number
-TICK_SECONDS = 0.1
+TICK_SECONDS = 0.25
 # How long a silent host is dialled again. Without a restart to come, ranks are worth waiting for.
 PATIENCE_SECONDS, HASTE_SECONDS = 20, 2
 STUCK_SECONDS = 300

@@ -14,7 +14,7 @@ import time
 from contextlib import suppress
 from typing import List, Optional
 
-from .files import Json, read_from, read_json, scratch_name, write, write_json
+from .files import Json, dumps, read_from, read_json, scratch_name, write, write_json
 
 VERSION = 1
 RESERVE_BYTES = 1 << 17
@@ -103,7 +103,8 @@ class Record:
         return self._read("attempt-{}/attempt.json".format(number))
 
     def save_attempt(self, number: int, attempt: Json) -> None:
-        self._write("attempt-{}/attempt.json".format(number), attempt)
+        # On one line: it is written with all output, and indenting costs ten times as much.
+        write(self.attempt_folder(number) + "/attempt.json", dumps(dict(attempt, version=VERSION)))
 
     def output(self, attempts: int, offset: int, limit: int) -> bytes:
         """The attempts' logs as one stream. A negative offset counts from its end."""

@@ -53,7 +53,9 @@ def judge_exit(host: str, command: Json, patterns: Json) -> Optional[Json]:
         return None
     if re.search(patterns["launcher"], line):
         reason = "a rank died: its launcher " + _describe(code)
-        return failure(FROM_HOST, "rank_died", host, reason, code)
+        # DeepSpeed exits with the negative of the signal that ended its rank.
+        is_killed = 256 - code in (signal.SIGKILL, signal.SIGSEGV, signal.SIGBUS)
+        return failure(KILLED if is_killed else FROM_HOST, "rank_died", host, reason, code)
     shown = line if len(line) <= 60 else line[:57] + "..."
     reason = "`{}`, run over SSH, {}".format(shown, _describe(code))
     return failure(FROM_HOST, "command_failed", host, reason, code)

@@ -46,8 +46,9 @@ class Vitals:
                 yield verdict.death(self.names[pid], processes.exit_code(status))
 
     def _look(self) -> List[Json]:
-        began, pids = time.monotonic(), self.share.processes()
+        began, spent, pids = time.monotonic(), time.process_time(), self.share.processes()
         events: List[Json] = [] if self.looks else [{"event": "used"}]
+        known = self.names
         events += self._find_ranks(pids)
         activities = {pid: processes.activity(pid) for pid in pids}
         stopped = [pid for pid in self.names or pids if activities[pid].state == "T"]
@@ -67,8 +68,8 @@ class Vitals:
             events.append({"event": "fault", "kind": "device_lost", "reason": reason})
         self.told, self.ticks, self.looked_at, self.looks = state, ticks, began, self.looks + 1
         # Often at first, for short jobs; and never for more than a hundredth of a core.
-        pause = min(1, 0.1 + 0.02 * self.looks)
-        self.next_look = began + max(pause, min(5, 100 * (time.monotonic() - began) * pause))
+        pause = 2 if self.names and self.names == known else min(1, 0.1 + 0.02 * self.looks)
+        self.next_look = began + max(pause, min(5, 100 * (time.process_time() - spent) * pause))
         return events
 
     def _find_ranks(self, pids: Set[int]) -> Iterator[Json]:

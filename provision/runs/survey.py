@@ -21,17 +21,26 @@ from provision.spec import Inventory, fold_hosts
 
 log = logging.getLogger(__name__)
 
-# From package metadata: importing torch would take seconds.
-VERSIONS = """import json, platform
-try:
-    from importlib.metadata import distributions
-    found = {d.metadata["Name"]: d.version for d in distributions()}
-except ImportError:
-    import pkg_resources
-    found = {d.project_name: d.version for d in pkg_resources.working_set}
-wanted = ("torch", "deepspeed", "torch-mlu", "torch-npu", "apex")
-found = {n.lower(): v for n, v in found.items() if str(n).lower().replace("_", "-") in wanted}
-print(json.dumps(dict(python=platform.python_version(), **found)))"""
+# From the names of metadata folders: importing torch would take seconds, and reading all the
+# metadata a third of one. Only a package that is installed for development needs that.
+VERSIONS = """import json, os, sys
+wanted = ("torch", "deepspeed", "torch_mlu", "torch_npu", "apex")
+found, is_plain = {}, True
+for folder in filter(os.path.isdir, reversed(sys.path)):
+    for stem, ending in map(os.path.splitext, os.listdir(folder)):
+        name, version = (stem.lower().split("-") + [""])[:2]
+        if name in wanted and ending in (".dist-info", ".egg-info", ".egg", ".egg-link"):
+            found[name], is_plain = version, is_plain and bool(version)
+if not is_plain:
+    try:
+        from importlib.metadata import distributions
+        every = [(d.metadata["Name"], d.version) for d in distributions()]
+    except ImportError:
+        import pkg_resources
+        every = [(d.project_name, d.version) for d in pkg_resources.working_set]
+    every = {str(name).lower().replace("-", "_"): version for name, version in every[::-1]}
+    found = {name: every[name] for name in wanted if name in every}
+print(json.dumps(dict(python=sys.version.split()[0], **found)))"""
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,8 @@
 from typing import Any
 
 from provision.cluster import names
-from provision.cluster.blueprint import Blueprint, Member, digest
+from provision.cluster.blueprint import Blueprint, Member
+from provision.cluster.names import digest
 
 Json = dict[str, Any]
 

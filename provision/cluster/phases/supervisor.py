@@ -8,9 +8,10 @@ from docker.errors import NotFound
 from docker.types import ContainerSpec, EndpointSpec, Healthcheck, RestartPolicy, TaskTemplate
 
 from provision.cluster import names
-from provision.cluster.blueprint import Blueprint, digest
+from provision.cluster.blueprint import Blueprint
 from provision.cluster.change import Change, retried, wait_until
 from provision.cluster.facts import Facts
+from provision.cluster.names import digest
 from provision.cluster.node_program import program_files
 from provision.cluster.phases.container_request import records_mount, volume_mount
 from provision.cluster.phases.network import needs_overlay
