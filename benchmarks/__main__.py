@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-BENCHMARKS = ("edit_loop", "doctor")
+BENCHMARKS = ("bring_up", "training", "images", "edit_loop", "start_up", "sixteen", "planning")
 RESULTS = Path("build/bench.json")
 
 
