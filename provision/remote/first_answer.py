@@ -1,11 +1,10 @@
 """For work that any host can do, or that a dead host may miss: no wait for its SSH timeout."""
 
-import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import suppress
 
 from provision.remote.fleet import Fleet
+from provision.remote.keyring import is_asking
 from provision.spec import Node
 
 HEAD_START_SECONDS = 1.5
@@ -16,8 +15,8 @@ def in_order_of_answer(fleet: Fleet, nodes: Sequence[Node]) -> Iterator[Sequence
     """Groups to connect to in turn, until one serves. A slow host stays in the race."""
     dialling: dict[Future[None], Node] = {}
     for node in nodes[:TRIED_SINGLY]:
-        dialling[_dial(fleet, node)] = node
-        while dialling and (done := _next_done(fleet, list(dialling))):
+        dialling[fleet.dial_ahead(node)] = node
+        while dialling and (done := _next_done(list(dialling))):
             yield [dialling.pop(done)]
     if rest := nodes[TRIED_SINGLY:]:
         yield rest
@@ -27,31 +26,18 @@ def in_order_of_answer(fleet: Fleet, nodes: Sequence[Node]) -> Iterator[Sequence
 
 
 def quick_to_answer(fleet: Fleet, nodes: Sequence[Node]) -> list[Node]:
-    dialling = {_dial(fleet, node): node for node in nodes}
+    dialling = {fleet.dial_ahead(node): node for node in nodes}
     answered = []
-    while dialling and (done := _next_done(fleet, list(dialling))):
+    while dialling and (done := _next_done(list(dialling))):
         answered.append(dialling.pop(done))
     return answered
 
 
-def _next_done(fleet: Fleet, dialling: list[Future[None]]) -> Future[None] | None:
+def _next_done(dialling: list[Future[None]]) -> Future[None] | None:
     """None after a head start without an answer. A host is not late while its user types."""
     while True:
-        was_asking = fleet._keyring._terminal.locked()
+        was_asking = is_asking()
         wait(dialling, HEAD_START_SECONDS, FIRST_COMPLETED)
         done = next(filter(Future.done, dialling), None)
-        if done or not (was_asking or fleet._keyring._terminal.locked()):
+        if done or not (was_asking or is_asking()):
             return done
-
-
-def _dial(fleet: Fleet, node: Node) -> Future[None]:
-    """The fleet keeps the outcome for `connect`, which alone asks about host keys."""
-    done: Future[None] = Future()
-
-    def dial() -> None:
-        with suppress(Exception, KeyboardInterrupt):  # a prompt passes Ctrl-C on by itself
-            fleet._open(node, {})
-        done.set_result(None)
-
-    threading.Thread(target=dial, daemon=True).start()  # a pool's threads would delay the exit
-    return done

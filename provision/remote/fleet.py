@@ -3,6 +3,8 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from typing import Protocol, Self, runtime_checkable
 
@@ -61,6 +63,18 @@ class Fleet:
                 return outcome
             for key in keys:
                 self._known_hosts.accept(key)
+
+    def dial_ahead(self, node: Node) -> Future[None]:
+        """In the background. The outcome is kept for `connect`, which alone asks about keys."""
+        done: Future[None] = Future()
+
+        def dial() -> None:
+            with suppress(Exception, KeyboardInterrupt):  # a prompt passes Ctrl-C on by itself
+                self._open(node, {})
+            done.set_result(None)
+
+        threading.Thread(target=dial, daemon=True).start()  # a pool's threads would delay the exit
+        return done
 
     def _open(self, node: Node, unknown: dict[UnknownKey, None]) -> Host:
         if node.name not in self._hosts:

@@ -13,6 +13,13 @@ TRIES = 3
 # Shows a question and returns what was typed. Nothing means that the user declines.
 Ask = Callable[[str], str]
 
+_terminal = threading.Lock()
+
+
+def is_asking() -> bool:
+    """Whether a question is on the terminal. No host is late while its user types."""
+    return _terminal.locked()
+
 
 @dataclass(repr=False)
 class _Topic:
@@ -31,7 +38,6 @@ class Keyring:
         self.keys: dict[Path, paramiko.PKey] = {}  # unlocked
         self.passwords: dict[str, dict[str, str]] = defaultdict(dict)  # of logins, by user and host
         self._ask = ask
-        self._terminal = threading.Lock()
         self._topics: dict[Hashable, _Topic] = {}
 
     def settle(
@@ -80,7 +86,7 @@ class Keyring:
             return ""
         if topic.is_closed or not self._ask:
             return ""
-        with self._terminal:
+        with _terminal:
             answer = self._ask("That was refused. " * bool(topic.asked[place]) + question)
         topic.asked[place] += 1
         topic.is_closed, topic.unjudged = not answer, answer
