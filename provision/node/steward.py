@@ -7,7 +7,7 @@ killed at any moment.
 import threading
 import time
 from contextlib import suppress
-from typing import Dict, List, Optional
+from typing import Dict, List, Optional, Set
 
 from . import bench, recovery, secrets, verdict
 from .conductor import Conductor
@@ -106,6 +106,7 @@ class Steward(threading.Thread):
             "telemetry": self.request.get("telemetry"),
         }
         self.pool.examine(asked, dict(question, peers=peers if len(asked) > 2 else []))
+        vetted: Set[str] = set()
         while not self.record.stop_request():
             with self.pool.lock:
                 out = self.pool.out(self.members)
@@ -115,9 +116,14 @@ class Steward(threading.Thread):
                 if suspect:  # worth a spare, but no wait
                     swaps = recovery.replacements(self.request["members"], [suspect], taken)
                     out[suspect] = "twice in a row, " + attempts[-1]["fault"]["reason"]
-                if swaps or not bad:
+                unvetted = set(swaps.values()) - vetted
+                if (swaps or not bad) and not unvetted:
                     self._begin_next(swaps, out, key)
                     return None
+            if unvetted:  # no host is put out for a spare that is itself dead
+                self.pool.examine(self._members(sorted(unvetted)), question)
+                vetted |= unvetted
+                continue
             waits = "; ".join("{}: {}".format(*item) for item in bad.items())
             advice = ". No spare is free, so it waits for that, or for `glmctl swarm up`"
             self._update(reason=waits + advice)

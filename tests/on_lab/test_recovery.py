@@ -95,6 +95,14 @@ def test_what_would_only_fail_again_is_not_retried(glmctl, script, restarts, rea
     assert reason in run["reason"]
 
 
+@pytest.mark.long
+def test_a_run_that_stops_stepping_is_restarted(glmctl):
+    steps = "for n in 1 2 3 4; do echo step $n; sleep 1; done"
+    script = f"{steps}; case $GLMCTL_SAVE_DIR in *attempt-1*) sleep 600; esac"
+    run = glmctl.json("launch", "--restarts", "1", "--", "sh", "-c", script)
+    assert "cannot tell which host" in run["attempts"][0]["fault"]["reason"]
+
+
 def test_a_stopped_run_is_resumed_by_hand(glmctl):
     victim = launch(glmctl)
     glmctl("stop")
@@ -108,11 +116,6 @@ def test_a_stopped_run_is_resumed_by_hand(glmctl):
     ("words", "script", "reason"),
     [
         (["--hang-after", "2s"], "echo hello; sleep 600", "it hangs: no output for"),
-        (
-            ["--restarts", "1"],
-            "for n in 1 2 3 4; do echo step $n; sleep 1; done; sleep 600",
-            "hangs",
-        ),
         ([], "for n in $(seq 9); do echo step $n loss nan; sleep 0.2; done; sleep 600", "NaN"),
     ],
 )
@@ -128,7 +131,7 @@ def test_a_damaged_record_ends_its_own_ranks_alone(glmctl):
     victim.shell(f"echo '{{' > {victim.folder}/state.json")
     eventually(lambda: victim.ranks_left() == 0)
     assert "state.json is damaged" in glmctl.json("runs")[0]["reason"]
-    assert victim.shell(f"cat {victim.folder}/attempt-1/checkpoints/latest")
+    assert victim.shell(f"cat {victim.folder}/attempt-1/checkpoints/global_step10/rank1") == "10 55"
     glmctl("launch", "--", "true")
 
 

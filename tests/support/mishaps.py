@@ -35,7 +35,7 @@ class Victim:
     def await_checkpoint(self, attempt):
         saved = f"ls {self.folder}/attempt-{attempt}/checkpoints/latest* >/dev/null 2>&1"
         over = f'grep -qs \'"ended": "\' {self.folder}/state.json'
-        self.shell(f"for _ in $(seq 1500); do {saved} || {over} && break; sleep 0.15; done")
+        self.shell(f"for _ in $(seq 700); do {saved} || {over} && break; sleep 0.15; done")
         assert self.shell(f"{saved} && echo saved; true"), self.state()
 
     def await_end(self):
