@@ -16,7 +16,6 @@ from tests.support.glmctl import eventually
 from tests.support.lab import start_training_image
 
 JOB = ("tiny-perf", "--set", "steps=300", "--set", "save_interval=10", "--set", "log_interval=1")
-RANK = "^[^ ]*python[^ ]* -u [^ ]*pretrain_glm.py --local_rank"
 FAULTS_A_RUN = 4
 LOSS_TOLERANCE = 1e-3
 
@@ -58,7 +57,9 @@ def mix(dice, count):
 
 
 def launch(glmctl):
-    return mishaps.Victim(glmctl, glmctl.json("launch", "--detach", *JOB)["id"], RANK)
+    return mishaps.Victim(
+        glmctl, glmctl.json("launch", "--detach", *JOB)["id"], mishaps.DEEPSPEED_RANK
+    )
 
 
 def final_loss(victim):

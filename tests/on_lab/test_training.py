@@ -1,5 +1,6 @@
 """GLM across two hosts, through the real launchers, from a wheel installed outside the checkout."""
 
+import json
 import re
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 from ruamel.yaml import YAML
 
 from provision.lab import fit_cards
+from tests.support import mishaps
 
 pytestmark = [pytest.mark.lab, pytest.mark.trainer]
 
@@ -81,6 +83,20 @@ def test_a_sweep_across_hosts_matches_the_loss_without_model_parallelism(glmctl)
     assert compared["loss_max_difference"] < 1e-3
     report = glmctl.json("report")
     assert (report["efficiency"], report["software"]["deepspeed"]) == (None, "0.20.3")
+
+
+def test_a_preset_whose_rank_is_killed_ends_with_the_unbroken_loss(glmctl):
+    second = glmctl.hosts[1]
+    follower = glmctl.start("launch", "smoke", "--set", "save_interval=10", "--json")
+    saved = "ls /shared/lab/runs/*/attempt-1/checkpoints/latest*"
+    second.run(f"timeout 200 sh -c 'until {saved}; do sleep 0.1; done' 2>/dev/null")
+    mishaps.kill_rank(mishaps.Victim(glmctl, "", mishaps.DEEPSPEED_RANK), second)
+    run = json.loads(follower.communicate(timeout=200)[0])
+    first, then = run["attempts"]
+    assert (run["state"], first["fault"]["host"]) == ("succeeded", second.address)
+    assert then["resumed_step"] >= 10
+    assert abs(run["report"]["final_loss"] - glmctl.json("report", "1")["final_loss"]) < 1e-3
+    assert 0 < run["report"]["training_share"] < 1
 
 
 def test_an_unchanged_script_that_exits_0_still_fails_with_its_rank(glmctl):

@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 
 from tests.support.glmctl import eventually
 
+DEEPSPEED_RANK = "^[^ ]*python[^ ]* -u [^ ]*pretrain_glm.py --local_rank"
+
 
 @dataclass
 class Victim:
