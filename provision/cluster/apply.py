@@ -1,9 +1,11 @@
 """Carries a plan out. Hosts move on their own, and wait only where a phase says so."""
 
 import logging
-from collections import defaultdict
+import queue
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import Any
 
 from provision.cluster.change import Change, Phase, Want
@@ -14,7 +16,10 @@ from provision.spec import fold_hosts
 
 log = logging.getLogger(__name__)
 
+TELL_SECONDS = 30
+
 Plan = dict[Phase[Any], list[Change]]
+Step = tuple[Phase[Any], str]  # and its host
 
 
 def make_plan(phases: Sequence[Phase[Want]], want: Want, facts: Facts) -> Plan:
@@ -33,40 +38,76 @@ def summarised(changes: Sequence[Change]) -> list[str]:
     return [f"{fold_hosts(names)}: {what}" for what, names in hosts.items()]
 
 
+class _Schedule:
+    """Which host may do which phase now. Each phase has its own width, so none starves another."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.left: dict[Phase[Any], dict[str, list[Change]]] = {phase: {} for phase in plan}
+        for phase, changes in plan.items():
+            for change in changes:
+                self.left[phase].setdefault(change.host, []).append(change)
+        self._shut = list(plan)  # these still wait for some phase on all hosts
+        self._ready: dict[Phase[Any], deque[str]] = {}
+        self._offered: set[Step] = set()
+        self._busy: Counter[Phase[Any]] = Counter()
+        self._open_phases()
+
+    def starting(self) -> Iterator[Step]:
+        for phase, hosts in self._ready.items():
+            while hosts and self._busy[phase] < WIDTH:
+                self._busy[phase] += 1
+                yield phase, hosts.popleft()
+
+    def finish(self, phase: Phase[Any], host: str) -> None:
+        self._busy[phase] -= 1
+        del self.left[phase][host]
+        for other in self._ready:
+            self._offer(other, next(iter(self.left[other]), host) if other.one_at_a_time else host)
+        if not self.left[phase]:
+            self._open_phases()
+
+    def _open_phases(self) -> None:
+        for phase in [one for one in self._shut if not any(map(self.left.get, one.after_all))]:
+            self._shut.remove(phase)
+            self._ready[phase] = deque()
+            for host in islice(self.left[phase], 1 if phase.one_at_a_time else None):
+                self._offer(phase, host)
+
+    def _offer(self, phase: Phase[Any], host: str) -> None:
+        is_due = host in self.left[phase] and (phase, host) not in self._offered
+        if is_due and not any(host in self.left.get(other, ()) for other in phase.after_own):
+            self._offered.add((phase, host))
+            self._ready[phase].append(host)
+
+
 def apply(plan: Plan, fleet: Fleet) -> None:
     """After a failure, what is under way finishes and nothing more starts."""
-    left: dict[Phase[Any], dict[str, list[Change]]] = {phase: defaultdict(list) for phase in plan}
-    for phase, changes in plan.items():
-        for change in changes:
-            left[phase][change.host].append(change)
-    running: dict[Future[None], tuple[Phase[Any], str]] = {}
+    schedule = _Schedule(plan)
+    running: dict[Future[None], Step] = {}
+    done: queue.SimpleQueue[Future[None]] = queue.SimpleQueue()
     announced: set[Phase[Any]] = set()
     problems: list[Problem] = []
-
-    def ready() -> Iterator[tuple[Phase[Any], str]]:
-        started = set(running.values())
-        for phase, hosts in left.items():
-            if not any(left.get(other) for other in phase.after_all):
-                for host in list(hosts)[: 1 if phase.one_at_a_time else None]:
-                    waiting = any(host in left.get(other, ()) for other in phase.after_own)
-                    if not waiting and (phase, host) not in started:
-                        yield phase, host
-
-    pool = ThreadPoolExecutor(WIDTH)
+    pool = ThreadPoolExecutor(WIDTH * len(plan) or 1)
     try:
         while True:
-            for phase, host in [] if problems else list(ready()):
+            for phase, host in () if problems else schedule.starting():
                 if phase not in announced:
                     announced.add(phase)
                     log.info("\n".join(summarised(plan[phase])))
-                running[pool.submit(_apply_all, left[phase][host], fleet)] = phase, host
+                future = pool.submit(_apply_all, schedule.left[phase][host], fleet)
+                running[future] = phase, host
+                future.add_done_callback(done.put)
             if not running:
                 break
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                phase, host = running.pop(future)
-                del left[phase][host]
-                if error := future.exception():
-                    problems += problems_of(error, host)
+            try:
+                future = done.get(timeout=TELL_SECONDS)
+            except queue.Empty:
+                log.info("waiting for %s", fold_hosts(host for _, host in running.values()))
+                future = done.get()
+            phase, host = running.pop(future)
+            schedule.finish(phase, host)
+            if error := future.exception():
+                problems += problems_of(error, host)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
     if problems:

@@ -14,7 +14,7 @@ from provision.cluster.names import Names, digest
 from provision.cluster.rdma import training_ports
 from provision.formats.rdma import Port
 from provision.image.supply import Origin, Supply
-from provision.spec import Inventory, Node
+from provision.spec import Inventory, Node, overlay_addresses
 
 # Away from Docker's own pools, and from where most sites start numbering.
 POOLS = ("10.213.0.0/16", "172.29.0.0/16", "192.168.192.0/18", "100.119.0.0/16")
@@ -97,7 +97,7 @@ def draw(
 
 def chosen_managers(facts: Facts) -> list[str]:
     """Three from three hosts up; present managers keep their seats. Two would be worse than one."""
-    present = facts.managers()
+    present = set(facts.managers())
     hosts = sorted(facts.hosts, key=lambda host: host not in present)
     return hosts[: MANAGERS if len(hosts) >= MANAGERS else 1]
 
@@ -150,12 +150,12 @@ def chosen_chips(vendor: Accelerator, node: Node, hardware: Hardware) -> list[in
 def _overlay(inventory: Inventory, members: tuple[Member, ...], facts: Facts) -> Overlay:
     spec = inventory.network
     mtus = (facts.hosts[m.name].system.mtus.get(m.interface, 1500) for m in members)
-    subnet = spec.subnet or _free_subnet(facts, 2 * len(members) + 8)
+    subnet = spec.subnet or _free_subnet(facts, overlay_addresses(len(members)))
     return Overlay(spec.name, subnet, spec.mtu or min(mtus), spec.encrypted)
 
 
 def _free_subnet(facts: Facts, addresses: int) -> IPv4Network:
-    """The present one while it serves. A host takes two addresses, one for its container."""
+    """The present one while it serves."""
     taken = {network for host in facts.hosts.values() for network in host.system.networks}
     present = [network.subnet for network in facts.swarm.networks] if facts.swarm else []
     candidates = [*present, *_candidates(min(24, 32 - (addresses - 1).bit_length()))]

@@ -1,5 +1,6 @@
 """What would make `swarm up` fail or do harm, found before anything is changed."""
 
+import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
@@ -10,17 +11,23 @@ from provision.cluster.phases.image import lacks_image
 from provision.cluster.roster import read_roster
 from provision.errors import Problem
 from provision.remote import merged
-from provision.spec import Inventory, fold_hosts
+from provision.spec import Inventory, fold_hosts, overlay_addresses
+
+log = logging.getLogger(__name__)
 
 OLDEST_ENGINE = (20, 10)
 WORKING_ROOM_BYTES = 64 << 20
 SWARM_PORTS = (2377, 7946)
+OVERLAY_ADDRESSES = 256  # the manual of `docker network create` advises against more
 
 Findings = Iterator[tuple[str, str]]  # cause, fix
 Check = Callable[[Blueprint, Member, HostFacts], Findings]
 
 
 def check_hosts(want: Blueprint, facts: Facts) -> list[Problem]:
+    """What is refused. What is only unwise is logged as a warning."""
+    for advice in outgrown_overlay(want.inventory):
+        log.warning("%s. %s", advice.cause, advice.fix)
     problems = run_checks(CHECKS, want, facts)
     return merged([*foreign_swarms(want, facts), *problems, *shared_addresses(want)])
 
@@ -65,6 +72,17 @@ def foreign_swarms(want: Blueprint, facts: Facts) -> Iterator[Problem]:
     if want.overlay and facts.swarm and f"network {want.overlay.name}" in facts.swarm.bystanders:
         cause = f"the swarm has a network {want.overlay.name} that glmctl did not make"
         yield Problem(cause, "Choose another `network.name`.", want.inventory.where("network"))
+
+
+def outgrown_overlay(inventory: Inventory) -> Iterator[Problem]:
+    hosts = len(inventory.nodes)
+    needed = overlay_addresses(hosts)
+    if inventory.network.mode == "overlay" and needed > OVERLAY_ADDRESSES:
+        cause = (
+            f"{hosts} hosts need {needed} addresses on the overlay, "
+            f"and Docker advises against more than {OVERLAY_ADDRESSES}"
+        )
+        yield Problem(cause, f"Set `mode: host` under `network` ({inventory.where('network')}).")
 
 
 def shared_addresses(want: Blueprint) -> Iterator[Problem]:

@@ -106,7 +106,7 @@ class Exam:
             text = result.stdout.decode(errors="replace")
             return Reply(result.code, text, result.complaint, began, time.time())
 
-        outcome = fan_out({name: name for name in scripts}, ask)
+        outcome = fan_out({name: name for name in scripts}, ask, brief=True)
         silent = {name: Reply(None, "", found[0].cause) for name, found in outcome.failures.items()}
         return {name: outcome.values.get(name) or silent[name] for name in scripts}
 

@@ -1,27 +1,61 @@
-"""One verified SSH connection, which notices when its host has died."""
+"""One verified SSH connection."""
 
 import functools
 import logging
+import random
 import socket
-import threading
 import time
+from contextlib import suppress
 from typing import Any
 
 import fabric
 import paramiko
 
 from provision.errors import BadInput, Problem
-from provision.remote.host_keys import KnownHosts, Policy
+from provision.remote.host_keys import KnownHosts, OtherKindKnown, Policy
 from provision.remote.keyring import Keyring
+from provision.remote.limits import Doors
 from provision.remote.login import Login
 from provision.remote.offer import Offer
 from provision.remote.proxy import Proxy
 from provision.remote.route import Route
 
-KEEPALIVE_SECONDS = 5
-SILENT_TIMEOUTS = 3  # of `ssh.timeout`, before an open connection counts as dead
+REDIAL_SECONDS = (0.1, 0.2, 0.4, 0.8)
+IDLE_SECONDS = 60
 
 logging.getLogger("paramiko").addHandler(logging.NullHandler())
+
+
+class _Dropped(BadInput):
+    """The other side hung up before its banner, as an sshd does that is past its MaxStartups."""
+
+
+class _Transport(paramiko.Transport):
+    """paramiko's thread wakes ten times a second to see whether it was closed. This one sleeps."""
+
+    def __init__(self, policy: Policy, sock: Any, **options: Any) -> None:
+        if isinstance(sock, socket.socket) and not isinstance(sock, Proxy):
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # else 40 ms a command
+        super().__init__(sock, **options)
+        # Ask for a kind of key that is on file, or a known host would look changed.
+        security = self.get_security_options()
+        security.key_types = sorted(security.key_types, key=policy.knows_algorithm, reverse=True)
+
+    def stop_polling(self) -> None:
+        """Not before the login, whose time limits are checked on waking."""
+        self.sock.settimeout(IDLE_SECONDS)
+
+    def close(self) -> None:
+        if isinstance(self.sock, socket.socket):
+            with suppress(OSError):
+                self.sock.shutdown(socket.SHUT_RDWR)  # closing alone would wake no thread
+        super().close()
+        self.sock.close()  # paramiko does not, once its thread has seen the end
+
+
+class _Connection(fabric.Connection):  # type: ignore[misc]
+    # fabric turns some assignments into a rebuild of its config, which other threads are reading.
+    __setattr__ = object.__setattr__
 
 
 @functools.cache
@@ -31,10 +65,28 @@ def _blank_config() -> Any:
 
 
 def connect(
-    route: Route, known_hosts: KnownHosts, jump: paramiko.Transport | None, keyring: Keyring
+    route: Route,
+    known_hosts: KnownHosts,
+    jump: paramiko.Transport | None,
+    keyring: Keyring,
+    doors: Doors,
 ) -> paramiko.SSHClient:
-    dial = functools.partial(_dial, route, known_hosts.policy_for(route), jump)
-    return Login(route, keyring, dial).open()
+    policy = known_hosts.policy_for(route)
+
+    def dial(offer: Offer) -> paramiko.SSHClient:
+        with doors.turn(route):
+            with suppress(OtherKindKnown):
+                return _dial(route, policy, jump, offer)
+            return _dial(route, policy, jump, offer)
+
+    def dial_patiently(offer: Offer) -> paramiko.SSHClient:
+        for pause in REDIAL_SECONDS:
+            with suppress(_Dropped):
+                return dial(offer)
+            time.sleep(pause * random.uniform(0.5, 1.5))  # else those dropped return together
+        return dial(offer)
+
+    return Login(route, keyring, dial_patiently).open()
 
 
 def _dial(
@@ -42,11 +94,11 @@ def _dial(
 ) -> paramiko.SSHClient:
     options: dict[str, object] = {
         "auth_strategy": offer,
-        "transport_factory": functools.partial(_transport, policy),
+        "transport_factory": functools.partial(_Transport, policy),
         "banner_timeout": route.timeout,
         "auth_timeout": route.timeout,
     }
-    connection = fabric.Connection(
+    connection = _Connection(
         route.hostname,
         user=route.user,
         port=route.port,
@@ -66,39 +118,18 @@ def _dial(
             )
         connection.open()
     except BaseException as error:
+        transport = client.get_transport()
         client.close()
         if proxy:
             proxy.close()
         if isinstance(error, OSError | EOFError | paramiko.SSHException):
-            raise BadInput(_unreachable(route, error, time.monotonic() - began)) from error
+            waited = time.monotonic() - began
+            is_dropped = transport and not transport.remote_version and waited < route.timeout
+            kind = _Dropped if is_dropped else BadInput
+            raise kind(_unreachable(route, error, waited)) from error
         raise
-    silence = SILENT_TIMEOUTS * route.timeout
-    threading.Thread(target=_watch, args=(connection.transport, silence), daemon=True).start()
+    connection.transport.stop_polling()
     return client
-
-
-def _transport(policy: Policy, sock: Any, **options: Any) -> paramiko.Transport:
-    if isinstance(sock, socket.socket) and not isinstance(sock, Proxy):
-        sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # else 40 ms a command
-    transport = paramiko.Transport(sock, **options)
-    # Ask for a kind of key that is on file, or a known host would look changed.
-    security = transport.get_security_options()
-    security.key_types = sorted(security.key_types, key=policy.knows_algorithm, reverse=True)
-    return transport
-
-
-def _watch(transport: paramiko.Transport, silence: float) -> None:
-    """paramiko's own keepalive waits for no answer, so a dead host would hang every read."""
-    while transport.is_active():
-        time.sleep(KEEPALIVE_SECONDS)
-        alarm = threading.Timer(silence, transport.close)
-        alarm.daemon = True
-        alarm.start()
-        try:
-            transport.global_request("keepalive@openssh.com", wait=True)
-        except (OSError, EOFError, paramiko.SSHException):
-            transport.close()
-        alarm.cancel()
 
 
 def _unreachable(route: Route, error: Exception, waited: float) -> Problem:

@@ -1,14 +1,25 @@
 """The same work on many hosts at once."""
 
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
+import logging
+import queue
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from provision.errors import GlmctlError, Problem
 from provision.remote.failures import merged, problems_of
+from provision.remote.keyring import is_asking
+from provision.spec import fold_hosts
+
+log = logging.getLogger(__name__)
 
 WIDTH = 64
+LATE_SECONDS = 1.0
+LATE_TIMES_USUAL = 4  # so that a busy machine here does not make every host late
+TELL_SECONDS = 4.0
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -30,16 +41,84 @@ class Outcome(Generic[Value]):
 
 
 def fan_out(
-    items: Mapping[str, Item], work: Callable[[Item], Value], width: int = WIDTH
+    items: Mapping[str, Item],
+    work: Callable[[Item], Value],
+    width: int = WIDTH,
+    *,
+    brief: bool = False,
 ) -> Outcome[Value]:
-    outcome: Outcome[Value] = Outcome()
-    pool = ThreadPoolExecutor(width)
+    """`brief` is for work that takes a sound host moments.
+
+    A host that is late with it no longer counts against the width, and the user is told its name.
+    """
+    values: dict[str, Value] = {}
+    failures: dict[str, list[Problem]] = {}
+    pool = ThreadPoolExecutor(len(items) or 1)  # it starts threads only as they are needed
     try:
-        for host, future in {host: pool.submit(work, item) for host, item in items.items()}.items():
+        for host, future in _as_done(items, lambda h: pool.submit(work, items[h]), width, brief):
             try:
-                outcome.values[host] = future.result()
+                values[host] = future.result()
             except Exception as error:
-                outcome.failures[host] = problems_of(error, host)
+                failures[host] = problems_of(error, host)
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
-    return outcome
+    return Outcome(
+        {host: values[host] for host in items if host in values},
+        {host: failures[host] for host in items if host in failures},
+    )
+
+
+def _as_done(
+    hosts: Iterable[str], start: Callable[[str], Future[Value]], width: int, brief: bool
+) -> Iterator[tuple[str, Future[Value]]]:
+    waiting, seats = deque(hosts), _Seats()
+    done: queue.SimpleQueue[Future[Value]] = queue.SimpleQueue()
+    running: dict[Future[Value], str] = {}
+    while waiting or running:
+        while waiting and len(seats) < width:
+            host = waiting.popleft()
+            seats.take(host)
+            running[future := start(host)] = host
+            future.add_done_callback(done.put)
+        try:
+            future = done.get(timeout=LATE_SECONDS / 4 if brief else None)
+        except queue.Empty:
+            pass
+        else:
+            seats.leave(running[future], has_succeeded=not future.exception())
+            yield running.pop(future), future
+        if brief and not is_asking():
+            seats.move_late_aside()
+
+
+class _Seats:
+    """The hosts at work that count against the width, and those that are late."""
+
+    def __init__(self) -> None:
+        self._since: dict[str, float] = {}
+        self._late: set[str] = set()
+        self._successes, self._their_seconds = 0, 0.0
+        self._began, self._tell_after = time.monotonic(), TELL_SECONDS
+
+    def __len__(self) -> int:
+        return len(self._since)
+
+    def take(self, host: str) -> None:
+        self._since[host] = time.monotonic()
+
+    def leave(self, host: str, has_succeeded: bool) -> None:
+        self._late.discard(host)
+        since = self._since.pop(host, None)
+        if has_succeeded and since is not None:
+            self._successes += 1
+            self._their_seconds += time.monotonic() - since
+
+    def move_late_aside(self) -> None:
+        now, usual = time.monotonic(), self._their_seconds / (self._successes or 1)
+        limit = max(LATE_SECONDS, LATE_TIMES_USUAL * usual)
+        for host in [host for host, since in self._since.items() if now - since > limit]:
+            del self._since[host]
+            self._late.add(host)
+        if self._late and not self._since and now - self._began > self._tell_after:
+            log.info("waiting for %s", fold_hosts(self._late))
+            self._tell_after = 3 * (now - self._began)

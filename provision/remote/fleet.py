@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Protocol, Self, runtime_checkable
 
 import paramiko
@@ -16,8 +17,10 @@ from provision.remote.fan_out import Outcome, fan_out
 from provision.remote.host import Host
 from provision.remote.host_keys import KeyNotKnown, KnownHosts, UnknownKey
 from provision.remote.keyring import Keyring
+from provision.remote.limits import Doors, allow_connections
 from provision.remote.route import Route, load_ssh_config, route_to
 from provision.remote.sudo import Sudo
+from provision.remote.watchdog import Watchdog
 from provision.spec import Node
 
 # Is shown the keys that known_hosts lacks, and says whether to accept them all.
@@ -38,6 +41,7 @@ class Fleet:
         self._keyring = trust.keyring if isinstance(trust, _HasKeyring) else Keyring()
         self._config = load_ssh_config()
         self._known_hosts = KnownHosts()
+        self._doors, self._watchdog = Doors(), Watchdog()
         self._clients: dict[Route, paramiko.SSHClient] = {}
         self._refusals: dict[Route, BadInput] = {}
         self._opening: dict[Route, threading.Lock] = defaultdict(threading.Lock)
@@ -47,6 +51,7 @@ class Fleet:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self._watchdog.stop()
         for client in reversed(list(self._clients.values())):
             client.close()
 
@@ -55,9 +60,10 @@ class Fleet:
 
     def connect(self, nodes: Iterable[Node]) -> Outcome[Host]:
         wanted = {node.name: node for node in nodes}
+        allow_connections(len(self._hosts) + sum(name not in self._hosts for name in wanted))
         while True:  # an accepted jump host uncovers the keys behind it
             unknown: dict[UnknownKey, None] = {}
-            outcome = fan_out(wanted, lambda node, seen=unknown: self._open(node, seen))  # type: ignore[misc]
+            outcome = fan_out(wanted, partial(self._open, unknown=unknown), brief=True)
             keys = sorted(unknown, key=lambda key: key.name)
             if not (keys and self._trust and self._trust(keys)):
                 return outcome
@@ -98,13 +104,13 @@ class Fleet:
                 raise self._refusals[route]
             if route not in self._clients:
                 try:
-                    self._clients[route] = connect(route, self._known_hosts, jump, self._keyring)
+                    client = connect(route, self._known_hosts, jump, self._keyring, self._doors)
                 except BadInput as error:
                     self._refusals[route] = error
                     raise
-        transport = self._clients[route].get_transport()
-        assert transport
-        return transport
+                self._clients[route] = client
+                self._watchdog.watch(_transport_of(client), route.timeout)
+        return _transport_of(self._clients[route])
 
     def _through(self, jump: Route) -> paramiko.Transport:
         try:
@@ -114,3 +120,9 @@ class Fleet:
                 replace(p, cause=f"jump host {jump.hostname}: {p.cause}") for p in error.problems
             )
             raise BadInput(*told) from error
+
+
+def _transport_of(client: paramiko.SSHClient) -> paramiko.Transport:
+    transport = client.get_transport()
+    assert transport
+    return transport

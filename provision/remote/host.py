@@ -3,11 +3,13 @@
 import logging
 import shlex
 import threading
+import time
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 import paramiko
 
+from provision.errors import GlmctlError, Problem
 from provision.remote.process import Process, Result
 from provision.remote.sudo import FOR_DOCKER, FOR_ROOT, Sudo
 from provision.spec import Node
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 TIMEOUT_SECONDS = 60
+SESSION_WAIT_SECONDS = 30
 
 
 class Host:
@@ -39,12 +42,26 @@ class Host:
         log.debug("%s$ %s", self.name, script.removeprefix(f"{FOR_DOCKER}exec $sudo "))
 
         def spawn(line: str) -> Process:
-            channel = self._transport.open_session(timeout=TIMEOUT_SECONDS)
+            channel = self._session()
             if terminal:
                 channel.get_pty(*terminal)
             return Process(channel, line, timeout)
 
         return self._sudo.start(script, spawn)
+
+    def _session(self) -> paramiko.Channel:
+        """sshd allows a connection ten at once by default, so one may have to end first."""
+        deadline, pause = time.monotonic() + SESSION_WAIT_SECONDS, 0.02
+        while time.monotonic() < deadline:
+            began = time.monotonic()
+            try:
+                return self._transport.open_session(timeout=TIMEOUT_SECONDS)
+            except paramiko.SSHException:  # of refusals that coincide, only one keeps its code
+                if not self._transport.is_active() or time.monotonic() - began >= TIMEOUT_SECONDS:
+                    raise
+            time.sleep(pause := min(2 * pause, 1))
+        fix = "Set MaxSessions in its sshd_config to 10 or more."
+        raise GlmctlError(Problem("sshd allows this connection no further session", fix))
 
     def run(
         self, script: str, stdin: Iterable[bytes] = (), timeout: float | None = TIMEOUT_SECONDS

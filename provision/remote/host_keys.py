@@ -3,7 +3,10 @@
 import base64
 import binascii
 import hmac
-from collections.abc import Iterator
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from pathlib import Path
@@ -30,6 +33,10 @@ class KeyNotKnown(Exception):
         self.key = key
 
 
+class OtherKindKnown(Exception):
+    """The host is on file with another kind of key, which the next connection asks for."""
+
+
 @dataclass(frozen=True)
 class _Entry:
     marker: str
@@ -38,8 +45,12 @@ class _Entry:
     blob: str
     where: str
 
+    @property
+    def is_hashed(self) -> bool:
+        return self.names.startswith("|1|")
+
     def covers(self, name: str) -> bool:
-        if self.names.startswith("|1|"):
+        if self.is_hashed:
             return _hash_matches(self.names, name)
         # Brackets are literal here: "[host]:2222".
         patterns = self.names.lower().replace("[", "[[]").split(",")
@@ -70,20 +81,48 @@ def _read(path: Path) -> Iterator[_Entry]:
             yield _Entry(marker, words[0], words[1], words[2], f"{path}:{number}")
 
 
+class _File:
+    """Indexed, so that a known host costs the same however many others there are."""
+
+    def __init__(self, entries: Iterable[_Entry] = ()) -> None:
+        self._by_name: dict[str, list[_Entry]] = defaultdict(list)
+        self._patterns: list[_Entry] = []
+        # Each name is hashed with a salt of its own, so these can be found only by their key.
+        self.hashed: dict[str, list[_Entry]] = defaultdict(list)
+        self.hashed_kinds: set[str] = set()
+        for entry in entries:
+            self.add(entry)
+
+    def add(self, entry: _Entry) -> None:
+        if entry.is_hashed:
+            self.hashed[entry.blob].append(entry)
+            self.hashed_kinds.add(entry.kind)
+        elif re.search(r"[*?!]", entry.names):
+            self._patterns.append(entry)
+        else:
+            for name in entry.names.lower().split(","):
+                self._by_name[name].append(entry)
+
+    def naming(self, name: str) -> list[_Entry]:
+        """The entries for a host, but for hashed ones."""
+        return [*self._by_name.get(name, ()), *(e for e in self._patterns if e.covers(name))]
+
+
 class KnownHosts:
     def __init__(self) -> None:
-        self._files: dict[Path, list[_Entry]] = {}
+        self._files: dict[Path, _File] = {}
+        self._reading = threading.Lock()
 
     def policy_for(self, route: Route) -> "Policy":
-        for path in route.known_hosts:
-            if path not in self._files:
-                self._files[path] = list(_read(path))
-        entries = (entry for path in route.known_hosts for entry in self._files[path])
-        return Policy(route, [entry for entry in entries if entry.covers(route.key_name.lower())])
+        with self._reading:
+            for path in route.known_hosts:
+                if path not in self._files:
+                    self._files[path] = _File(_read(path))
+        return Policy(route, [self._files[path] for path in route.known_hosts])
 
     def accept(self, key: UnknownKey) -> None:
-        known = self._files.setdefault(key.file, [])
-        known.append(_Entry("", key.name, key.kind, key.blob, str(key.file)))
+        known = self._files.setdefault(key.file, _File())
+        known.add(_Entry("", key.name, key.kind, key.blob, str(key.file)))
         try:
             key.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             unfinished = key.file.exists() and key.file.read_bytes()[-1:] not in (b"", b"\n")
@@ -97,27 +136,46 @@ class KnownHosts:
 class Policy(paramiko.MissingHostKeyPolicy):
     """The client is given no keys, so paramiko brings every host here."""
 
-    def __init__(self, route: Route, entries: list[_Entry]) -> None:
-        self._route = route
-        self._trusted = [entry for entry in entries if not entry.marker]
-        self._revoked = [entry for entry in entries if entry.marker]
+    def __init__(self, route: Route, files: Sequence[_File]) -> None:
+        self._route, self._files, self._name = route, files, route.key_name.lower()
+        self._plain = [entry for file in files for entry in file.naming(self._name)]
+        self._kinds = {entry.kind for entry in self._plain if not entry.marker}
+        self._is_guessing = not self._kinds
+        if self._is_guessing:
+            self._kinds = {kind for file in files for kind in file.hashed_kinds}
+
+    def _entries(self, blob: str | None = None) -> list[_Entry]:
+        """This host's: with that key, or else all, which takes trying every hashed name."""
+        hashed = (
+            entry
+            for file in self._files
+            for key in ([blob] if blob else file.hashed)
+            for entry in file.hashed.get(key, ())
+        )
+        plain = (entry for entry in self._plain if blob in (None, entry.blob))
+        return [*plain, *(entry for entry in hashed if entry.covers(self._name))]
 
     def knows_algorithm(self, algorithm: str) -> bool:
         kind = "ssh-rsa" if algorithm.startswith("rsa-sha2-") else algorithm
-        return any(entry.kind == kind for entry in self._trusted)
+        return kind in self._kinds
 
     def missing_host_key(
         self, client: paramiko.SSHClient, hostname: str, key: paramiko.PKey
     ) -> None:
         name, blob = self._route.key_name, key.get_base64()
-        for entry in self._revoked:
-            if entry.blob == blob:
+        matching = self._entries(blob)
+        for entry in matching:
+            if entry.marker:
                 cause = f"its host key is revoked ({entry.where})"
                 raise BadInput(Problem(cause, "Give the host a new key."))
-        if any(entry.blob == blob for entry in self._trusted):
+        if matching:
             return
-        if self._trusted:
-            where = self._trusted[0].where
+        if trusted := [entry for entry in self._entries() if not entry.marker]:
+            kinds = {entry.kind for entry in trusted}
+            if self._is_guessing and key.get_name() not in kinds:
+                self._kinds, self._is_guessing = kinds, False
+                raise OtherKindKnown
+            where = trusted[0].where
             raise BadInput(
                 Problem(
                     f"its host key has changed: it shows {key.fingerprint}, not the key at {where}",

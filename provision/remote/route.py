@@ -4,6 +4,7 @@ import getpass
 import glob
 import re
 import shlex
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,10 +33,34 @@ class Route:
     proxy_command: str | None
 
 
-def load_ssh_config() -> paramiko.SSHConfig:
+class SshConfig:
+    """paramiko tries every section for every host, and a cluster may have a section for each."""
+
+    def __init__(self, text: str) -> None:
+        self._whole = paramiko.SSHConfig.from_text(text)
+        self._renames = "canonicalizehostname" in text.lower()  # then any section may apply
+        self._sections = re.split(r"(?m)^(?=Match |Host \*$)", text)
+        self._general: list[int] = []
+        self._by_name: dict[str, list[int]] = defaultdict(list)
+        for index, section in enumerate(self._sections):
+            if named := re.match(r"Match originalhost ([\w.,:-]+)\s", section):
+                for name in set(named[1].split(",")):
+                    self._by_name[name].append(index)
+            else:
+                self._general.append(index)
+
+    def lookup(self, host: str) -> paramiko.SSHConfigDict:
+        if self._renames or not self._by_name:
+            return self._whole.lookup(host)
+        relevant = sorted([*self._general, *self._by_name.get(host, ())])
+        text = "".join(self._sections[index] for index in relevant)
+        return paramiko.SSHConfig.from_text(text).lookup(host)
+
+
+def load_ssh_config() -> SshConfig:
     path = Path.home() / ".ssh" / "config"
     try:
-        return paramiko.SSHConfig.from_text(_with_includes(path) if path.exists() else "")
+        return SshConfig(_with_includes(path) if path.exists() else "")
     except (OSError, ValueError, paramiko.SSHException) as error:
         raise BadInput(Problem(f"cannot be read: {error}", "Mend it.", str(path))) from error
 
@@ -81,7 +106,7 @@ def _included(patterns: str) -> Iterator[Path]:
         yield from filter(Path.is_file, map(Path, sorted(found)))
 
 
-def route_to(host: str, ssh: SshSpec, config: paramiko.SSHConfig, depth: int = 0) -> Route:
+def route_to(host: str, ssh: SshSpec, config: SshConfig, depth: int = 0) -> Route:
     if depth > MAX_DEPTH:
         raise BadInput(Problem("its jump hosts form a loop", "Mend ProxyJump in ~/.ssh/config."))
     entry = config.lookup(host)
@@ -118,9 +143,7 @@ def route_to(host: str, ssh: SshSpec, config: paramiko.SSHConfig, depth: int = 0
     )
 
 
-def _last_hop(
-    hops: str, host: str, ssh: SshSpec, config: paramiko.SSHConfig, depth: int
-) -> Route | None:
+def _last_hop(hops: str, host: str, ssh: SshSpec, config: SshConfig, depth: int) -> Route | None:
     earlier, _, last = hops.rpartition(",")
     hop = urlsplit("//" + last.strip().removeprefix("ssh://"))
     name = re.sub(r"^.*@|:\d+$|[\[\]]", "", hop.netloc)  # `hostname` would lower an alias's case

@@ -16,6 +16,7 @@ from provision.spec.model import (
     SshSpec,
 )
 from provision.spec.refusal import Refusal
+from provision.spec.rules import overlay_addresses
 from provision.spec.values import MANY_RESTARTS, check_env_name, parse_restarts, parse_silence
 
 __all__ = [
@@ -36,6 +37,7 @@ __all__ = [
     "find_inventory",
     "fold_hosts",
     "load_inventory",
+    "overlay_addresses",
     "parse_inventory",
     "parse_restarts",
     "parse_silence",

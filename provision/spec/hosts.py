@@ -4,6 +4,7 @@ import hashlib
 import itertools
 import math
 import re
+from collections import defaultdict
 from collections.abc import Iterable
 from ipaddress import IPv6Address
 from typing import NamedTuple
@@ -15,6 +16,7 @@ from provision.spec.refusal import Refusal, quoted
 MAX_HOSTS = 10_000
 MAX_PATTERN = 4096
 MAX_LABEL = 63
+MAX_STEMS = 100
 
 # No leading dash and no shell syntax: these words end up on ssh command lines.
 USER = r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,127}"
@@ -123,15 +125,20 @@ def _expand_range(spans: str) -> list[str]:
 
 def fold_hosts(names: Iterable[str]) -> str:
     """`gpu[01-16]` for sixteen names. Those that a range cannot express follow as they are."""
-    nodes = NodeSet(resolver=RESOLVER_NOGROUP)
+    by_stem: dict[str, list[str]] = defaultdict(list)  # the name without its last number
     others = []
     for name in dict.fromkeys(names):
         # ClusterShell refuses very large numbers.
         if _NAME.fullmatch(name) and not re.search(r"[0-9]{9}", name):
-            nodes.add(name)
+            by_stem[re.sub(r"[0-9]+(?=[^0-9]*$)", "#", name)].append(name)
         else:
             others.append(name)
-    return ",".join([str(nodes), *others] if nodes else others)
+    groups = list(by_stem.values())
+    # To fold several numbers at once, ClusterShell compares every stem with every other.
+    if 1 < len(groups) <= MAX_STEMS:
+        groups = [[name for group in groups for name in group]]
+    folded = (str(NodeSet.fromlist(group, resolver=RESOLVER_NOGROUP)) for group in groups)
+    return ",".join([*folded, *others])
 
 
 def container_label(cluster: str, node: str) -> str:

@@ -133,10 +133,14 @@ def network_fits_mode(draft: Draft) -> Iterator[Fault]:
             )
 
 
+def overlay_addresses(hosts: int) -> int:
+    """Each host takes one for its container and one for Swarm's load balancer."""
+    return 2 * hosts + 8
+
+
 def subnet_holds_hosts(draft: Draft) -> Iterator[Fault]:
     network = draft.file.network
-    # Each host takes one address for its container and one for Swarm's load balancer.
-    needed = 2 * len(draft.nodes) + 8
+    needed = overlay_addresses(len(draft.nodes))
     if network.mode == "overlay" and network.subnet and network.subnet.num_addresses < needed:
         yield Fault(
             draft.root.line_of("network", "subnet"),

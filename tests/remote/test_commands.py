@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from provision.errors import GlmctlError
-from provision.remote import Fleet, Host, Result, connection, fan_out
+from provision.remote import Fleet, Host, Result, fan_out, watchdog
 from tests.support.sshd import Site
 
 WORDS = st.lists(st.text(st.characters(codec="utf-8", exclude_characters="\0")), min_size=1)
@@ -67,8 +67,8 @@ def test_a_login_that_runs_no_command_is_quoted(site: Site) -> None:
 def test_a_peer_that_falls_silent_or_dies_ends_a_wait_without_limit(
     site: Site, monkeypatch: pytest.MonkeyPatch, fate: signal.Signals
 ) -> None:
-    monkeypatch.setattr(connection, "KEEPALIVE_SECONDS", 0.1)
-    monkeypatch.setattr(connection, "SILENT_TIMEOUTS", 0.1)
+    monkeypatch.setattr(watchdog, "ROUND_SECONDS", 0.1)
+    monkeypatch.setattr(watchdog, "SILENT_TIMEOUTS", 0.1)
     server = site.serve()
     with Fleet() as fleet:
         process = fleet.connect([server.node()]).or_raise()["gpu01"].start("cat", timeout=None)

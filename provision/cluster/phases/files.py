@@ -1,11 +1,12 @@
 """What each state volume holds: the node program, keys, roster, launch files and settings."""
 
+import copy
 import hashlib
 import io
 import json
 import posixpath
 import tarfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from ipaddress import IPv4Network
 
@@ -19,7 +20,40 @@ from provision.cluster.trust import CLUSTER_KEY
 from provision.jobs import host_env, launch_files_for
 from provision.remote import Fleet
 
-Files = Mapping[str, bytes]
+
+class Content:
+    """A file that many hosts get. It grows with the cluster, so it is held and hashed once."""
+
+    def __init__(self, data: bytes) -> None:
+        self._parts: tuple[bytes, ...] = (data,)
+        self._hash = hashlib.sha256(data)
+
+    def followed_by(self, data: bytes) -> "Content":
+        longer = copy.copy(self)
+        longer._parts, longer._hash = (*self._parts, data), self._hash.copy()
+        longer._hash.update(data)
+        return longer
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self._parts)
+
+    @property
+    def digest(self) -> str:
+        return self._hash.hexdigest()
+
+
+class Files(Mapping[str, bytes]):
+    def __init__(self, contents: Mapping[str, Content]) -> None:
+        self.contents = contents
+
+    def __getitem__(self, name: str) -> bytes:
+        return bytes(self.contents[name])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.contents)
+
+    def __len__(self) -> int:
+        return len(self.contents)
 
 
 @dataclass(frozen=True)
@@ -55,19 +89,14 @@ def _packed(files: Files) -> bytes:
 
 def outdated(container: Container, files: Files) -> Files:
     """Docker does not replace a file atomically, so under a run only these are written."""
-    return {
-        name: content
-        for name, content in files.items()
-        if not container.is_wired or container.file_digests.get(name) != _sha256(content)
-    }
+    held = container.file_digests if container.is_wired else {}
+    return Files(
+        {name: one for name, one in files.contents.items() if held.get(name) != one.digest}
+    )
 
 
 def holds_other_keys(container: Container, files: Files) -> bool:
-    return container.file_digests.get(CLUSTER_KEY) not in (None, _sha256(files[CLUSTER_KEY]))
-
-
-def _sha256(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+    return container.file_digests.get(CLUSTER_KEY) not in (None, files.contents[CLUSTER_KEY].digest)
 
 
 def files_by_host(want: Blueprint) -> dict[str, Files]:
@@ -85,6 +114,9 @@ def files_by_host(want: Blueprint) -> dict[str, Files]:
         "ssh_port": want.ssh_port,
         "ssh_aliases": _patterns(overlay.subnet) if overlay else [m.address for m in want.members],
     }
+    shared = {name: Content(data) for name, data in common.items()}
+    # One JSON object, of which only the end differs between hosts.
+    opening = Content(json.dumps(settings).removesuffix("}").encode() + b", ")
     files: dict[str, Files] = {}
     for member in want.members:
         own = {
@@ -94,7 +126,8 @@ def files_by_host(want: Blueprint) -> dict[str, Files]:
             "records": _records_folder(want, member.name),
             "chips": member.chips,
         }
-        files[member.name] = {**common, "host.json": json.dumps(settings | own).encode()}
+        whole = opening.followed_by(json.dumps(own).removeprefix("{").encode())
+        files[member.name] = Files({**shared, "host.json": whole})
     return files
 
 

@@ -1,6 +1,6 @@
 """Hosts whose cards, driver or NVLinks differ from their peers'."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from provision.accelerators import Accelerator
@@ -8,6 +8,7 @@ from provision.accelerators.checkup import Chip
 from provision.health.exam import Remark, odd_ones
 
 Cards = Mapping[str, Mapping[int, Chip]]  # by host, and by number
+Place = tuple[int, int, str | None]  # how many cards the host has, this one's number, its model
 
 
 def compare(vendor: Accelerator, cards: Cards, simulated: bool) -> Iterator[Remark]:
@@ -27,9 +28,11 @@ def compare(vendor: Accelerator, cards: Cards, simulated: bool) -> Iterator[Rema
     for host, driver, usual in odd_ones(drivers):
         cause = f"has driver {driver}, and its peers {usual}"
         yield Remark("warning", host, cause, "Install one version of the driver on all hosts.")
+    votes = _links_by_place(cards)
     for host, chips in cards.items():
         for number, chip in chips.items():
-            if chip.nvlinks is not None and chip.nvlinks < (due := _links_due(cards, host, number)):
+            twins = votes[len(chips), number, chip.device.name]
+            if chip.nvlinks is not None and chip.nvlinks < (due := _links_due(chip, chips, twins)):
                 cause = (
                     f"{vendor.label(number)} has inactive NVLinks: {chip.nvlinks} of {due} are up"
                 )
@@ -42,16 +45,20 @@ def _models(chips: Mapping[int, Chip]) -> str:
     return " and ".join(f"{count} x {name}" for name, count in sorted(counts.items()))
 
 
-def _links_due(cards: Cards, host: str, number: int) -> int:
+def _links_by_place(cards: Cards) -> dict[Place, Counter[int]]:
+    votes: dict[Place, Counter[int]] = defaultdict(Counter)
+    for chips in cards.values():
+        for number, chip in chips.items():
+            if chip.nvlinks is not None:
+                votes[len(chips), number, chip.device.name][chip.nvlinks] += 1
+    return votes
+
+
+def _links_due(chip: Chip, beside: Mapping[int, Chip], votes: Counter[int]) -> int:
     """Boards leave links unwired, so the measure is the card in the same place on other hosts."""
-    chip = cards[host][number]
     name = chip.device.name
-    twins = (chips.get(number) for chips in cards.values() if len(chips) == len(cards[host]))
-    votes = Counter(
-        t.nvlinks for t in twins if t and t.device.name == name and t.nvlinks is not None
-    )
     usual = max(votes, key=lambda links: (votes[links], links))
     may_lack_bridge = not chip.nvlinks and "SXM" not in (name or "")
     if votes[usual] > 1 or may_lack_bridge:
         return usual
-    return max(usual, *(c.nvlinks or 0 for c in cards[host].values() if c.device.name == name))
+    return max(usual, *(c.nvlinks or 0 for c in beside.values() if c.device.name == name))

@@ -34,11 +34,14 @@ def check_engine(exam: Exam) -> Iterator[Remark]:
 def check_addresses(exam: Exam) -> Iterator[Remark]:
     yield from refusals(exam, checks.address, checks.subnet)
     yield from faults(checks.shared_addresses(exam.want))
+    for advice in checks.outgrown_overlay(exam.listed):
+        yield Remark("warning", "", advice.cause, advice.fix)
 
 
 def check_device_files(exam: Exam) -> Iterator[Remark]:
     refused = list(refusals(exam, checks.chips))
     yield from refused
+    told = {remark.host for remark in refused}
     vendor = ACCELERATORS[exam.want.inventory.accelerator]
     if not vendor.chip_path:
         return
@@ -48,7 +51,7 @@ def check_device_files(exam: Exam) -> Iterator[Remark]:
     usual = sorted(found.values())[len(found) // 2] if found else 0
     for name, count in found.items():
         expected = max(had.get(name, 0), usual)
-        if count < expected and all(remark.host != name for remark in refused):
+        if count < expected and name not in told:
             gaps = ", ".join(vendor.gaps(hardware_of(exam.facts.hosts[name]), expected))
             cause = f"has {count} of {expected} devices" + (f"; missing: {gaps}" if gaps else "")
             fix = (

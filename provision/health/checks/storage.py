@@ -24,9 +24,10 @@ true"""
 def check_disks(exam: Exam) -> Iterator[Remark]:
     full = list(refusals(exam, checks.disks))
     yield from full
+    told = {remark.host for remark in full}
     for name, host in exam.facts.hosts.items():
         for path, free in host.system.free_bytes.items():
-            if free < LITTLE_BYTES and all(remark.host != name for remark in full):
+            if free < LITTLE_BYTES and name not in told:
                 cause = f"the disk under {path} has only {free >> 20} MiB free"
                 yield Remark("warning", name, cause, "Free some space there.")
 

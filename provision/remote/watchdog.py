@@ -1,0 +1,64 @@
+"""Closes connections whose host has died.
+
+paramiko's own keepalive waits for no answer, so a dead host would hang every read.
+"""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import paramiko
+
+ROUND_SECONDS = 5.0
+ASKED_A_ROUND = 128  # the rest take turns, so that watching costs the same at any size
+SILENT_TIMEOUTS = 3  # of `ssh.timeout`, before an open connection counts as dead
+
+
+@dataclass(eq=False)
+class _Watched:
+    transport: paramiko.Transport
+    silence: float
+    unanswered_since: float | None = None
+
+    def ask(self) -> None:
+        try:
+            self.transport.global_request("keepalive@openssh.com", wait=True)
+        except (OSError, EOFError, paramiko.SSHException):
+            self.transport.close()
+        self.unanswered_since = None
+
+
+class Watchdog:
+    """One thread for all connections. Whatever can block on one of them is done aside."""
+
+    def __init__(self) -> None:
+        self._turns: deque[_Watched] = deque()
+        self._stopped = threading.Event()
+        _aside(self._run)
+
+    def watch(self, transport: paramiko.Transport, timeout: float) -> None:
+        self._turns.append(_Watched(transport, SILENT_TIMEOUTS * timeout))
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    def _run(self) -> None:
+        while not self._stopped.wait(ROUND_SECONDS):
+            for _ in range(min(len(self._turns), ASKED_A_ROUND)):
+                self._look_at(self._turns.popleft())
+
+    def _look_at(self, one: _Watched) -> None:
+        now, since = time.monotonic(), one.unanswered_since
+        if not one.transport.is_active() or (since is not None and now - since >= one.silence):
+            _aside(one.transport.close)
+            return
+        if since is None:
+            one.unanswered_since = now
+            _aside(one.ask)
+        self._turns.append(one)
+
+
+def _aside(work: Callable[[], None]) -> None:
+    threading.Thread(target=work, daemon=True).start()
