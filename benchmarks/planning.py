@@ -13,7 +13,7 @@ from benchmarks.harness import Row, at_most
 from benchmarks.replayed_answers import IMAGE
 from benchmarks.replayed_hosts import name_of
 
-FEW, MANY, REPEATS = 100, 1000, 3
+FEW, MANY, REPEATS = 100, 1000, 2
 LABEL = "real SSH on loopback, replayed answers"
 
 
