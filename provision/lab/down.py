@@ -13,7 +13,7 @@ from provision.image.build import CACHE_REPOSITORY, inspect_image
 from provision.lab.change import Change, carry_out, engine_errors
 from provision.lab.engine import PrivateEngine, connect, machine_engine_url
 from provision.lab.home import LABEL, Home
-from provision.lab.images import BASE_REPOSITORY, BOOTSTRAPPED_BASE, HOST_REPOSITORY
+from provision.lab.images import BASE_REPOSITORY, HOST_REPOSITORY
 
 log = logging.getLogger(__name__)
 
@@ -99,10 +99,10 @@ def _plan_purge(engine: docker.APIClient) -> Iterator[Change]:
         names = [tag for image in engine.images() for tag in image["RepoTags"] or ()]
         return [tag for wanted in repositories for tag in names if tag.startswith(f"{wanted}:")]
 
-    base = layers(BOOTSTRAPPED_BASE)[0] if BOOTSTRAPPED_BASE in tags(BASE_REPOSITORY) else None
+    bases = [layers(tag)[:1] for tag in tags(BASE_REPOSITORY)]
     hosts = [layers(tag) for tag in tags(HOST_REPOSITORY)]
     for tag in tags("glmctl", HOST_REPOSITORY, CACHE_REPOSITORY, BASE_REPOSITORY):
-        if (stack := layers(tag))[:1] == [base] or stack in hosts:
+        if (stack := layers(tag))[:1] in bases or stack in hosts:
             yield Change(f"image {tag}", partial(_remove_unless_used, engine, tag))
 
 

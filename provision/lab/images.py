@@ -4,6 +4,7 @@ import os
 import re
 import subprocess
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -11,7 +12,7 @@ import docker
 
 from provision.assets import IMAGES
 from provision.errors import GlmctlError, Problem
-from provision.image.build import find_image, last_lines
+from provision.image.build import build_image, find_image, last_lines
 from provision.image.mirrors import Mirrors
 from provision.image.recipe import DEFAULT_BASE, Recipe, Step
 from provision.lab.machine import has, is_root, search_path
@@ -19,6 +20,7 @@ from provision.lab.machine import has, is_root, search_path
 BASE_REPOSITORY = "glmctl-lab-base"
 HOST_REPOSITORY = "glmctl-lab-host"
 BOOTSTRAPPED_BASE = f"{BASE_REPOSITORY}:bookworm"
+NEWER_BASE = f"{BASE_REPOSITORY}:trixie"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -41,19 +43,31 @@ def host_recipe(base: str) -> Recipe:
     )
 
 
-def bootstrap_base(engine: docker.APIClient, scratch: Path) -> None:
+def containerd_host_image(engine: docker.APIClient, scratch: Path) -> str:
+    """A host with a newer engine and Docker's other image store. It is built on first use."""
+    usual = host_recipe(NEWER_BASE)
+    store = Step("the containerd image store", IMAGES / "lab-host" / "containerd.sh")
+    recipe = replace(usual, steps=(*usual.steps, store))
+    if not find_image(engine, recipe.tag):
+        if not find_image(engine, NEWER_BASE):
+            bootstrap_base(engine, scratch, NEWER_BASE)
+        build_image(engine, recipe, "the lab")
+    return recipe.tag
+
+
+def bootstrap_base(engine: docker.APIClient, scratch: Path, name: str = BOOTSTRAPPED_BASE) -> None:
+    repository, release = name.split(":")
     # Not in /tmp, which is often mounted nodev.
     with tempfile.TemporaryDirectory(dir=scratch, prefix="bootstrap-") as folder:
-        _debootstrap(Path(folder), Mirrors.of_this_machine())
-        repository, tag = BOOTSTRAPPED_BASE.split(":")
+        _debootstrap(Path(folder), release, Mirrors.of_this_machine())
         changes = [f"ENV PATH={_PATH}", 'CMD ["bash"]']
-        reply = engine.import_image(f"{folder}/base.tar", repository, tag, changes=changes)
-    if not find_image(engine, BOOTSTRAPPED_BASE):
+        reply = engine.import_image(f"{folder}/base.tar", repository, release, changes=changes)
+    if not find_image(engine, name):
         cause = f"the engine did not take the lab's base image: {reply}"
         raise GlmctlError(Problem(cause, "Check its disk space, and try again."))
 
 
-def _debootstrap(folder: Path, mirrors: Mirrors) -> None:
+def _debootstrap(folder: Path, release: str, mirrors: Mirrors) -> None:
     mirror = urlsplit(mirrors.apt_archives.get("debian", ""))
     (folder / "ca.pem").write_text(mirrors.authorities)
     # debootstrap downloads with wget, whose settings file keeps logins off the command line.
@@ -77,6 +91,7 @@ def _debootstrap(folder: Path, mirrors: Mirrors) -> None:
     command = [
         *("unshare", "--mount", "--propagation=private", "--pid", "--fork", "--mount-proc"),
         *("--kill-child", "sh", str(Path(__file__).with_name("bootstrap.sh")), str(folder)),
+        release,
         *([address] if address else []),
     ]
     with subprocess.Popen(

@@ -8,6 +8,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -24,6 +25,7 @@ from provision.lab.down import other_labs, plan_removal
 from provision.lab.engine import PrivateEngine, connect
 from provision.lab.home import Home
 from provision.lab.hosts import LabHost, admit, container_arguments, lab_hosts
+from provision.lab.images import containerd_host_image
 from provision.lab.inventory import render_inventory
 from provision.lab.up import Ground, prepare_ground
 from provision.spec import ImageSpec
@@ -115,14 +117,19 @@ def running_ground(purpose: str = "") -> Iterator[tuple[Home, Ground]]:
 
 
 @contextmanager
-def running_lab(home: Home, ground: Ground, count: int) -> Iterator[Lab]:
+def running_lab(home: Home, ground: Ground, count: int, mixed: bool = False) -> Iterator[Lab]:
+    """If `mixed`, every second host has a newer engine, on the containerd image store."""
     testcontainers_config.ryuk_disabled = True  # its image would have to be pulled
     hosts = lab_hosts(home, ground.subnet, count)
     with ExitStack() as stack:
         client = stack.enter_context(closing(connect(ground.engine_url)))
+        images = [ground.host_image]
+        if mixed:
+            with home.lock():
+                images.append(containerd_host_image(client.api, home.root))
         # Testcontainers finds its engine in the environment, which other tests must not inherit.
         with mock.patch.dict(os.environ, DOCKER_HOST=ground.engine_url):
-            boxes = [_box(home, host, ground.host_image) for host in hosts]
+            boxes = [_box(home, host, image) for host, image in zip(hosts, cycle(images))]
             for box in boxes:
                 stack.callback(box.stop)
             with ThreadPoolExecutor() as pool:
@@ -133,9 +140,9 @@ def running_lab(home: Home, ground: Ground, count: int) -> Iterator[Lab]:
 
 
 @contextmanager
-def another_lab(purpose: str, count: int) -> Iterator[Lab]:
+def another_lab(purpose: str, count: int, mixed: bool = False) -> Iterator[Lab]:
     """On a network of its own, beside the shared hosts."""
-    with running_ground(purpose) as ground, running_lab(*ground, count) as lab:
+    with running_ground(purpose) as ground, running_lab(*ground, count, mixed) as lab:
         yield lab
 
 
