@@ -1,0 +1,19 @@
+# Every peer's last step, in its first container: 1 MiB to each container and back, over SSH.
+head -c 1048576 /dev/urandom >/tmp/payload
+
+reach() {
+    # New names and routes take a moment to spread through an overlay.
+    for _ in $(seq 75); do
+        ssh -o ConnectTimeout=3 -o KexAlgorithms=curve25519-sha256@libssh.org "$1" cat \
+            </tmp/payload | cmp -s - /tmp/payload && return
+        sleep 0.2
+    done
+    return 1
+}
+
+started=
+for container in $(cut -d' ' -f1 /workspace/hostfile.txt); do
+    reach "$container" &
+    started="$started $!"
+done
+for job in $started; do wait "$job" || exit 1; done
