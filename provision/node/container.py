@@ -13,7 +13,7 @@ import threading
 from contextlib import suppress
 from typing import Dict, List, Optional
 
-from . import accounts, bench, launch_files, ssh, stage
+from . import accounts, launch_files, ssh
 from .environment import save_image_env
 from .files import (
     HOST,
@@ -79,6 +79,8 @@ def inspect() -> None:
 
 def _benched() -> Optional[List[Json]]:
     """None where the records are not here, are damaged, or hang."""
+    from . import bench  # not at the top, since `boot` compiles all that it imports
+
     found: List[List[Json]] = []
 
     def look() -> None:
@@ -96,6 +98,8 @@ def _benched() -> Optional[List[Json]]:
 
 def sweep(run: str) -> None:
     """End what is left here of a run that the supervisor could not end."""
+    from . import stage
+
     for share in live_shares():
         if share.order()["run"] == run:
             stage.finish(share, "it was stopped")

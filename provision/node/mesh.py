@@ -1,10 +1,8 @@
 """The proof that ends `swarm up`: the first container reaches all, as pdsh will."""
 
 import os
-import subprocess
 import sys
 import time
-from concurrent.futures import ThreadPoolExecutor
 from typing import Optional
 
 from .accounts import acting_as
@@ -15,9 +13,13 @@ from .files import HOST, ROSTER, Json, decode, is_mounted, loads, read_json, sen
 PAYLOAD_BYTES = 1 << 20
 ANSWER = b"glmctl-echo "
 TRY_SECONDS = 10
+# The post-quantum default of OpenSSH 9 takes several times the CPU, and only noise is sent.
+KEY_EXCHANGE = "KexAlgorithms=curve25519-sha256@libssh.org"
 
 
 def verify(patience: str) -> None:
+    from concurrent.futures import ThreadPoolExecutor  # here, since `echo` starts on every host
+
     host, roster = read_json(HOST), read_json(ROSTER)
     deadline = time.monotonic() + float(patience)
     witness = ""
@@ -45,9 +47,11 @@ def _reach(member: Json, witness: str, deadline: float) -> Optional[Json]:
 
 
 def _try(container: str, witness: str) -> Optional[Json]:
+    import subprocess
+
     payload = os.urandom(PAYLOAD_BYTES)
     process = subprocess.Popen(
-        ["ssh", "-o", "ConnectTimeout=3", container, "glmctl-node echo"],
+        ["ssh", "-o", "ConnectTimeout=3", "-o", KEY_EXCHANGE, container, "glmctl-node echo"],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

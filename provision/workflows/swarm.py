@@ -21,11 +21,8 @@ from provision.cluster.status import Status, status_of
 from provision.cluster.trust import fresh_key_files, key_files
 from provision.cluster.verify import verify_mesh
 from provision.errors import BadInput, GlmctlError, Problem
-from provision.health.causes.failures import explained
 from provision.image.supply import Supply
 from provision.remote import Fleet, Trust, merged
-from provision.runs.desk import open_desk
-from provision.runs.stop import stop_runs
 from provision.spec import Inventory, fold_hosts
 from provision.spec.refusal import suggest
 from provision.workflows.outcome import Changes
@@ -82,6 +79,8 @@ def swarm_return(
     inventory: Inventory, hosts: Sequence[str], *, dry_run: bool = False, trust: Trust | None = None
 ) -> Changes:
     """Let runs have hosts again that were swapped out. One that is not out needs nothing."""
+    from provision.runs.desk import open_desk
+
     with Fleet(trust) as fleet, open_desk(inventory, fleet) as desk:
         out = [one["host"] for one in desk.ask("benched")["hosts"]]
         known = [*out, *(node.name for node in inventory.nodes if node.name not in out)]
@@ -130,6 +129,8 @@ def _naming_causes() -> Iterator[None]:
     try:
         yield
     except GlmctlError as error:
+        from provision.health.causes.failures import explained  # slow to import, and seldom needed
+
         problems = tuple(map(explained, error.problems))
         if problems == error.problems:
             raise
@@ -170,5 +171,8 @@ def _spare(runs: Iterable[tuple[str, str]], harm: str, force: bool) -> None:
 
 def _stop_all_runs(inventory: Inventory, fleet: Fleet) -> None:
     """So that their records say so, and no queued run starts with the next `swarm up`."""
+    from provision.runs.desk import open_desk
+    from provision.runs.stop import stop_runs
+
     with suppress(GlmctlError), open_desk(inventory, fleet) as desk:
         stop_runs(desk, [run for run in desk.runs() if not run.is_over])
