@@ -23,7 +23,7 @@ def build(context: Context, dry_run: DryRun = False, as_json: Json = False) -> N
 @app.command()
 @with_context
 def sync(context: Context, dry_run: DryRun = False, as_json: Json = False) -> None:
-    """Put the image on the hosts that lack it, with no registry."""
+    """Put the image on the hosts that lack it, with or without a registry."""
     from provision.workflows.image import image_sync
 
     result = image_sync(context.inventory, dry_run=dry_run, trust=context.trust)

@@ -15,7 +15,7 @@ from provision.errors import BadInput, Problem
 from provision.image.identity import Image, fingerprint, timestamp
 
 LARGEST_CONFIG_BYTES = 4 << 20
-_DAMAGE = (tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, KeyError, TypeError, ValueError)
+DAMAGE = (tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, KeyError, TypeError, ValueError)
 
 
 def cache_folder() -> Path:
@@ -29,7 +29,7 @@ def image_in(archive: Path, name: str | None) -> tuple[str, Image]:
     except OSError as error:
         cause = f"cannot be read: {error.strerror or error}"
         raise BadInput(Problem(cause, "Correct `image.archive`.", str(archive))) from error
-    except _DAMAGE as error:
+    except DAMAGE as error:
         cause = "is not a whole archive of an image"
         fix = "Use the output of `docker save`, plain or packed with gzip, bzip2 or xz."
         raise BadInput(Problem(cause, fix, str(archive))) from error
@@ -49,6 +49,7 @@ def _image(config: dict[str, Any]) -> Image:
         created=timestamp(config.get("created")),
         size=config["size"],
         architecture=config["architecture"],
+        layers=tuple(config["rootfs"]["diff_ids"]),
     )
 
 

@@ -8,6 +8,7 @@ from docker.context import ContextAPI
 from docker.errors import DockerException
 from docker.utils import kwargs_from_env
 
+HERE = "this machine"
 DEFAULT_URL = "unix:///var/run/docker.sock"
 _PROBE_SECONDS = 3
 

@@ -19,6 +19,8 @@ class Image:
     created: datetime
     size: int
     architecture: str
+    layers: tuple[str, ...] = ()
+    repo_digests: tuple[str, ...] = ()  # REPOSITORY@DIGEST, where a registry has it
 
 
 def fingerprint(layers: Sequence[str], config: Mapping[str, Any] | None) -> str:
@@ -41,4 +43,6 @@ def look_for(engine: docker.APIClient, name: str) -> Image | None:
         created=timestamp(found.get("Created")),
         size=found["Size"],
         architecture=found["Architecture"],
+        layers=tuple(found["RootFS"].get("Layers", ())),
+        repo_digests=tuple(found.get("RepoDigests") or ()),
     )

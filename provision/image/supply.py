@@ -1,25 +1,29 @@
-"""Where the inventory's image comes from, and its way to a host: over SSH, with no registry."""
+"""Where the inventory's image comes from, and its layers from there."""
 
-import os
-import tempfile
-import threading
-from collections.abc import Iterator, Mapping
+import io
+import tarfile
+from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import IO, Literal
+from types import SimpleNamespace
+from typing import IO, Literal, cast
 
 import docker
 from docker.auth import INDEX_NAME, resolve_repository_name
+from docker.utils import parse_repository_tag
 
 from provision.errors import BadInput, GlmctlError, Problem
-from provision.image.archive import cache_folder, image_in
+from provision.image.archive import DAMAGE, image_in
 from provision.image.build import build_image
+from provision.image.engine import HERE as HERE
 from provision.image.engine import local_engine
 from provision.image.identity import Image, look_for
+from provision.image.progress import progress_bar
 from provision.image.recipe import recipe_for
-from provision.remote import Fleet, Host, docker_command, engine_said
+from provision.image.staging import Staged, spool_file, stage
+from provision.remote import Fleet, engine_said
 from provision.spec import Inventory
 
-HERE = "this machine"
 CHUNK_BYTES = 1 << 20
 # `docker save` and `docker load` say nothing while they work through a large image.
 SILENCE_SECONDS = 3600
@@ -45,8 +49,6 @@ class Supply:
             self.name = self._recipe.tag
         builder = self._spec.builder or ""
         self._local = local_engine(builder if builder.startswith("unix://") else None)
-        self._spool: IO[bytes] | None = None
-        self._spooling = threading.Lock()
 
     def builder(self) -> str:
         """The place that builds. The default needs a look at the first host."""
@@ -70,10 +72,8 @@ class Supply:
         """Of copies that share a name, the newest wins, so colleagues do not undo each other."""
         if self._archived:
             return Origin("copy", HERE, self._archived)
-        if "@" in self.name and not all(held.values()):
-            cause = f"{self.name} is named by a digest, which an image loses on its way to a host"
-            fix = "Pull it on every host, name it by a tag, or make it `image.base`."
-            raise BadInput(Problem(cause, fix, self._inventory.where("image")))
+        if not all(held.values()) and not _names_registry(self.name):
+            check_can_travel(self.name, self._inventory.where("image"), BadInput)
         copies = [Origin("copy", host, image) for host, image in held.items() if image]
         local = self._local and look_for(self._local, self.name)
         if local and local.architecture == architecture:
@@ -82,9 +82,7 @@ class Supply:
             return max(copies, key=lambda copy: copy.image.created if copy.image else 0)
         if self._recipe:
             return Origin("build", self.builder())
-        if resolve_repository_name(self.name)[0] == INDEX_NAME and not self.name.startswith(
-            INDEX_NAME
-        ):
+        if not _names_registry(self.name):
             cause = f"the image {self.name} is on none of the hosts, nor on this machine"
             fix = "Pull or load it on one of them, name its registry, or set `image.archive`."
             raise BadInput(Problem(cause, fix, self._inventory.where("image")))
@@ -99,12 +97,32 @@ class Supply:
             if "error" in event:
                 raise GlmctlError(engine_said(event["error"], origin.place))
 
-    def send(self, origin: Origin, host: Host) -> None:
-        with self._spooling:
-            self._spool = self._spool or self._open(origin)
-        result = host.run(docker_command(["load", "-q"]), _chunks(self._spool), SILENCE_SECONDS)
-        if result.code:
-            raise GlmctlError(engine_said(result.complaint))
+    def image_at(self, origin: Origin) -> Image:
+        """Once it is made."""
+        if image := origin.image or look_for(self._engine(origin.place), self.name):
+            return image
+        raise GlmctlError(Problem(f"the image {self.name} is gone", "Try again."))
+
+    def in_registry(self, image: Image) -> str | None:
+        """What to pull for this very image, since its tag may mean another one there."""
+        if self._archived or not _names_registry(self.name):
+            return None
+        if "@" in self.name:
+            return self.name
+        wanted = _repository(self.name)
+        return next((name for name in image.repo_digests if _repository(name) == wanted), None)
+
+    def stage(self, origin: Origin, image: Image, first: int, files: ExitStack) -> Staged:
+        """The layers from `first` on, saved once however many hosts need them."""
+        try:
+            with progress_bar("Reading", image.size) as advance, self._open(origin) as tar:
+                is_plain_file = isinstance(tar.fileobj, io.BufferedReader)
+                file = open(str(tar.name), "rb") if is_plain_file else spool_file()  # noqa: SIM115
+                return stage(tar, files.enter_context(file), image, first, advance)
+        except DAMAGE as error:
+            cause = f"the saved image {self.name} is not whole, or has just changed"
+            fix = "Try again. If it stays so, build, pull or save the image anew."
+            raise GlmctlError(Problem(cause, fix)) from error
 
     def _engine(self, place: str) -> docker.APIClient:
         if place == HERE and self._local:
@@ -112,10 +130,9 @@ class Supply:
         node = next(node for node in self._inventory.nodes if node.name == place)
         return self._fleet.connect([node]).or_raise(BadInput)[place].engine
 
-    def _open(self, origin: Origin) -> IO[bytes]:
-        """The image as a file, saved once however many hosts need it."""
+    def _open(self, origin: Origin) -> tarfile.TarFile:
         if self._spec.archive:
-            return self._spec.archive.open("rb")
+            return tarfile.open(self._spec.archive)
         engine = self._engine(origin.place)
         # With no tag, Docker would save every tag of the repository.
         name = self.name if ":" in self.name.rpartition("/")[2] else f"{self.name}:latest"
@@ -124,29 +141,24 @@ class Supply:
             chunks = engine.get_image(name, CHUNK_BYTES)
         finally:
             engine.timeout = usual
-        return _spooled(chunks)
+        saved = cast(IO[bytes], SimpleNamespace(read=lambda _: next(chunks, b"")))
+        return tarfile.open(fileobj=saved, mode="r|", bufsize=CHUNK_BYTES)
 
 
-def _spooled(chunks: Iterator[bytes]) -> IO[bytes]:
-    folder = cache_folder()  # not /tmp, which is often in memory
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        spool = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115 - lives as long as the supply
-        spool.writelines(chunks)
-        spool.flush()
-    except OSError as error:
-        if error.errno is None:
-            raise  # the engine's side failed, not the disk
-        cause = f"the image cannot be staged in {folder}: {error.strerror}"
-        raise GlmctlError(Problem(cause, "Make room, or set XDG_CACHE_HOME.", HERE)) from error
-    return spool
+def check_can_travel(name: str, where: str, kind: type[GlmctlError] = GlmctlError) -> None:
+    if "@" in name:
+        cause = f"{name} is named by a digest, which an image loses on its way to a host"
+        fix = "Pull it on every host, name it by a tag, or make it `image.base`."
+        raise kind(Problem(cause, fix, where))
 
 
-def _chunks(file: IO[bytes]) -> Iterator[bytes]:
-    offset = 0
-    while chunk := os.pread(file.fileno(), CHUNK_BYTES, offset):
-        offset += len(chunk)
-        yield chunk
+def _names_registry(name: str) -> bool:
+    return resolve_repository_name(name)[0] != INDEX_NAME or name.startswith(INDEX_NAME)
+
+
+def _repository(name: str) -> tuple[str, str]:
+    registry, path = resolve_repository_name(parse_repository_tag(name)[0])
+    return registry, path.removeprefix("library/")
 
 
 def _architecture(engine: docker.APIClient) -> str:

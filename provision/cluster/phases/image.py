@@ -7,6 +7,7 @@ from provision.cluster.blueprint import Blueprint
 from provision.cluster.change import Change
 from provision.cluster.facts import Facts, HostFacts
 from provision.errors import GlmctlError, Problem
+from provision.image.delivery import Delivery
 from provision.image.supply import Origin
 from provision.remote import Fleet, docker_command, engine_said
 
@@ -31,12 +32,13 @@ class MakeImage(Change):
 @dataclass(frozen=True)
 class SendImage(Change):
     want: Blueprint = field(repr=False)
+    delivery: Delivery = field(repr=False, compare=False)  # one for all hosts
 
     def __str__(self) -> str:
         return f"receive the image {self.want.image} from {self.want.origin.place}"
 
     def apply(self, fleet: Fleet) -> None:
-        self.want.supply.send(self.want.origin, fleet[self.host])
+        self.delivery.await_(self.host, fleet)
 
 
 @dataclass(frozen=True)
@@ -85,9 +87,13 @@ def plan_making(want: Blueprint, facts: Facts) -> Iterator[Change]:
 
 
 def plan_sending(want: Blueprint, facts: Facts) -> Iterator[Change]:
-    for name, host in facts.hosts.items():
-        if lacks_image(want.origin, host) and name != want.origin.place:
-            yield SendImage(name, want)
+    addresses = {
+        member.name: member.address
+        for member in want.members
+        if lacks_image(want.origin, facts.hosts[member.name]) and member.name != want.origin.place
+    }
+    delivery = Delivery(want.supply, want.origin, addresses)
+    return (SendImage(name, want, delivery) for name in addresses)
 
 
 def plan_check(want: Blueprint, facts: Facts) -> Iterator[Change]:

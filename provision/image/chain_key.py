@@ -1,0 +1,111 @@
+"""The key with which hosts reach each other for one chain. It is let in only while they connect."""
+
+import logging
+import re
+import secrets
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from ipaddress import IPv4Network
+from pathlib import Path
+
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from provision.errors import GlmctlError, Problem
+from provision.remote import Host, Outcome, Process, fan_out
+from provision.spec import fold_hosts
+
+log = logging.getLogger(__name__)
+
+LIFE_SECONDS = 600
+_MOST_SENDERS = 200  # an old sshd reads no line beyond 8 kB
+
+
+@dataclass(frozen=True)
+class Door:
+    """Where a host takes the stream."""
+
+    port: str
+    host_key: str
+    inbox: str
+
+
+class ChainKey:
+    def __init__(self) -> None:
+        key, formats = Ed25519PrivateKey.generate(), serialization
+        self.private = key.private_bytes(
+            formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()
+        ).decode()
+        public = key.public_key()
+        self._public = public.public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH)
+        self._id = secrets.token_hex(8)
+
+    @contextmanager
+    def admitted(
+        self, hosts: Mapping[str, Host], senders: Sequence[str]
+    ) -> Iterator[Outcome[Door]]:
+        is_dated = all(knows_expiry(_sshd_of(host)[0]) for host in hosts.values())
+        script = _script(
+            id=self._id,
+            key=self._public.decode(),
+            senders=sources(senders),
+            seconds=str(LIFE_SECONDS),
+            dated="yes" * is_dated,
+        )
+        keepers: dict[str, Process] = {}
+
+        def admit(host: Host) -> Door:
+            keeper = host.start(script)
+            if not (words := keeper.readline().decode().split()):
+                raise GlmctlError(Problem(keeper.finish().complaint, ""))
+            keepers[host.name] = keeper
+            return Door(words[0], _sshd_of(host)[1], words[1])
+
+        try:
+            yield fan_out(hosts, admit)
+        finally:
+            codes = fan_out(keepers, _dismiss).values
+            if stuck := [name for name in keepers if codes.get(name) != 0]:
+                told = "%s: a key for passing the image on may stay in ~/.ssh/authorized_keys"
+                log.warning(f"{told}; it expires within %d s", fold_hosts(stuck), LIFE_SECONDS)
+
+
+def sweep_expired_keys(host: Host) -> None:
+    """Of a host that lost its power while one was let in."""
+    host.run(_script(id="none", key=""))
+
+
+def knows_expiry(sshd_version: str) -> bool:
+    """An sshd refuses a line with an option that it does not know."""
+    found = re.search(r"OpenSSH_(\d+)\.(\d+)", sshd_version)
+    return bool(found and (int(found[1]), int(found[2])) >= (7, 7))
+
+
+def sources(addresses: Sequence[str]) -> str:
+    """For `from=`: the addresses, or for very many the smallest network around them."""
+    if len(addresses) <= _MOST_SENDERS:
+        return ",".join(dict.fromkeys(addresses))
+    network, *others = map(IPv4Network, addresses)
+    for other in others:
+        while not other.subnet_of(network):
+            network = network.supernet()
+    return str(network)
+
+
+def _script(**values: str) -> str:
+    settings = "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items())
+    return settings + Path(__file__).with_suffix(".sh").read_text()
+
+
+def _sshd_of(host: Host) -> tuple[str, str]:
+    """Its version, and the host key that this connection was verified with."""
+    transport = host._transport
+    key = transport.get_remote_server_key()
+    return transport.remote_version, f"{key.get_name()} {key.get_base64()}"
+
+
+def _dismiss(keeper: Process) -> int:
+    keeper.feed(())
+    return keeper.finish().code

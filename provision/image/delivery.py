@@ -1,0 +1,147 @@
+"""The image's way to all hosts that lack it: from its registry, else along a chain."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack
+from functools import partial
+from typing import TypeVar
+
+from provision.errors import GlmctlError, Problem
+from provision.image import parcels, receiver
+from provision.image.chain import Relay, form_chains, pour
+from provision.image.chain_key import sweep_expired_keys
+from provision.image.identity import Image
+from provision.image.packing import packed, packing_pays, plain
+from provision.image.progress import progress_bar
+from provision.image.staging import Staged
+from provision.image.supply import Origin, Supply, check_can_travel
+from provision.remote import Fleet, Host, fan_out, merged, naming
+from provision.spec import fold_hosts
+
+log = logging.getLogger(__name__)
+
+Value = TypeVar("Value")
+
+
+class Delivery:
+    """It runs on a thread of its own, so it needs no caller but the first to make progress."""
+
+    def __init__(self, supply: Supply, origin: Origin, addresses: Mapping[str, str]) -> None:
+        self._supply, self._origin, self._addresses = supply, origin, addresses
+        self._served: set[str] = set()
+        self._failures: dict[str, list[Problem]] = {}
+        self._work: Future[None] | None = None
+        self._news = threading.Condition()
+
+    def await_(self, host: str, fleet: Fleet) -> None:
+        """A failure is raised only at the end, since it ends the command for all hosts."""
+        with self._news:
+            if not self._work:
+                self._work = _in_background(partial(self._deliver, fleet))
+                self._work.add_done_callback(lambda _: self._note_served(()))
+            work = self._work
+            self._news.wait_for(lambda: host in self._served or work.done())
+        if host not in self._served:
+            work.result()
+            raise GlmctlError(*merged(p for found in self._failures.values() for p in found))
+
+    def _note_served(self, hosts: Iterable[str]) -> None:
+        with self._news:
+            self._served.update(hosts)
+            self._news.notify_all()
+
+    def _waiting(self, fleet: Fleet) -> dict[str, Host]:
+        settled = self._served | self._failures.keys()
+        return {name: fleet[name] for name in self._addresses if name not in settled}
+
+    def _deliver(self, fleet: Fleet) -> None:
+        with naming(self._origin.place):
+            image = self._supply.image_at(self._origin)
+        if reference := self._supply.in_registry(image):
+            self._pull(self._waiting(fleet), reference, image)
+        if self._waiting(fleet):
+            check_can_travel(self._supply.name, fold_hosts(self._waiting(fleet)))
+            self._send(fleet, image)
+
+    def _pull(self, hosts: Mapping[str, Host], reference: str, image: Image) -> None:
+        def pull(host: Host) -> None:
+            receiver.pull(host, reference, image, self._supply.name)
+            self._note_served([host.name])
+
+        for problem in fan_out(hosts, pull).problems:
+            log.warning("%s: cannot pull the image. %s", problem.where, problem.cause)
+
+    def _send(self, fleet: Fleet, image: Image) -> None:
+        """Hosts whose stream was cut form a new chain. If no host was to blame, the hops were."""
+        direct, staging, staged_from = False, None, 0
+        with ExitStack() as files:
+            while relays := self._survey(self._waiting(fleet), image):
+                first = min(relay.first for relay in relays)
+                if not staging or first < staged_from:
+                    stage = partial(self._supply.stage, self._origin, image, first, files)
+                    staging, staged_from = _in_background(stage), first
+                chains = form_chains(relays, len(image.layers) + 1, direct)
+                with naming(self._origin.place):
+                    staged = staging.result()
+                self._pour_all(chains, staged, image)
+
+                self._failures |= {r.name: r.problems for r in relays if r.problems}
+                if cut := self._waiting(fleet):
+                    if direct:
+                        fix = "Try again; the layers that have arrived are kept."
+                        raise GlmctlError(Problem("the image was cut off", fix, fold_hosts(cut)))
+                    direct = not any(relay.problems for relay in relays)
+                    way = "directly" if direct else "along a new one"
+                    log.warning("%s: the chain broke; sending the rest %s", fold_hosts(cut), way)
+
+    def _survey(self, hosts: Mapping[str, Host], image: Image) -> list[Relay]:
+        def survey(host: Host) -> Relay:
+            sweep_expired_keys(host)
+            return Relay(host, self._addresses[host.name], receiver.layers_held(host, image))
+
+        outcome = fan_out(hosts, survey)
+        self._failures |= outcome.failures
+        return list(outcome.values.values())
+
+    def _pour_all(self, chains: Sequence[Sequence[Relay]], staged: Staged, image: Image) -> None:
+        arrival = f"{parcels.PARTIAL_REPOSITORY}:{parcels.tag_of(staged, len(staged.layers))}"
+
+        def adopt(host: Host) -> None:
+            receiver.adopt(host, arrival, image, self._supply.name)
+            self._note_served([host.name])
+
+        def counted(blocks: Iterable[bytes]) -> Iterator[bytes]:
+            for block in blocks:
+                yield block
+                advance(len(block))
+
+        def stream(head: Relay) -> Iterator[bytes]:
+            pays = packing_pays(staged, staged.layers[head.first :], head.host)
+            log.debug("%s: layers from %d on, packed: %s", head.name, head.first, pays)
+            pack = packed if pays else plain
+            yield from parcels.stream(staged, head.first, lambda blocks: pack(counted(blocks)))
+
+        def serve(chain: Sequence[Relay]) -> None:
+            pour(stream(chain[0]), chain)
+            loaded = {relay.name: relay.host for relay in chain if relay.is_loaded}
+            self._failures.update(fan_out(loaded, adopt).failures)
+
+        total = sum(blob.size for chain in chains for blob in staged.layers[chain[0].first :])
+        with progress_bar("Sending", total) as advance:
+            fan_out({chain[0].name: chain for chain in chains}, serve).or_raise()
+
+
+def _in_background(work: Callable[[], Value]) -> Future[Value]:
+    """Unlike a pool's thread, it does not keep a failed command from ending."""
+    future: Future[Value] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future

@@ -1,0 +1,47 @@
+"""What is asked of a host's engine before and after the stream."""
+
+import operator
+from contextlib import suppress
+from itertools import takewhile
+
+from docker.errors import APIError
+from docker.utils import parse_repository_tag
+
+from provision.errors import GlmctlError, Problem
+from provision.image.identity import Image, look_for
+from provision.image.parcels import PARTIAL_REPOSITORY
+from provision.image.supply import SILENCE_SECONDS
+from provision.remote import Host, docker_command, engine_said
+
+
+def layers_held(host: Host, image: Image) -> int:
+    """A layer is of use only on top of the same lower ones, so these are the first so many."""
+    others = (look_for(host.engine, id_) for id_ in set(host.engine.images(quiet=True)))
+    return max((_shared_layers(image, other) for other in others if other), default=0)
+
+
+def _shared_layers(one: Image, other: Image) -> int:
+    return sum(takewhile(bool, map(operator.eq, one.layers, other.layers)))
+
+
+def pull(host: Host, reference: str, image: Image, name: str) -> None:
+    """With the host's own logins: the operator's stay on the operator's machine."""
+    result = host.run(docker_command(["pull", "-q", reference]), timeout=SILENCE_SECONDS)
+    if result.code:
+        raise GlmctlError(engine_said(result.complaint))
+    adopt(host, reference, image, name)
+
+
+def adopt(host: Host, arrival: str, image: Image, name: str) -> None:
+    """Gives what has arrived its name, if it is the image, and drops the parts that led to it."""
+    engine = host.engine
+    found = look_for(engine, arrival)
+    if not found or found.fingerprint != image.fingerprint:
+        raise GlmctlError(Problem(f"what arrived is not the image {name}", "Try again."))
+    if arrival != name:
+        engine.tag(arrival, *parse_repository_tag(name), force=True)
+    for part in engine.images(PARTIAL_REPOSITORY):
+        for tag in part["RepoTags"] or ():
+            if tag.startswith(f"{PARTIAL_REPOSITORY}:"):
+                with suppress(APIError):  # a colleague's glmctl was first
+                    engine.remove_image(tag, noprune=True)
