@@ -29,14 +29,15 @@ class Link(threading.Thread):
     def run(self) -> None:
         last_heard = time.monotonic()
         deadline = last_heard + max(self.patience, FIRST_SECONDS)
+        parting = ""  # how the last connection that worked ended
         while not self.closed:
             answered, complaint = self._listen()
             if answered:
-                last_heard = time.monotonic()
+                last_heard, parting = time.monotonic(), complaint
                 deadline = last_heard + self.patience
             elif time.monotonic() > deadline and not self.closed:
                 if time.monotonic() - last_heard > SUCCESSION_SECONDS or not is_cut_off(self.host):
-                    self.events.put((self.host, {"event": "lost", "reason": complaint}))
+                    self.events.put((self.host, {"event": "lost", "reason": parting or complaint}))
                     return
                 deadline = time.monotonic() + FIRST_SECONDS
             time.sleep(0.1 if answered else 0.3)

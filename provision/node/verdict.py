@@ -34,7 +34,8 @@ def judge_fault(host: str, event: Json) -> Json:
 
 
 def judge_loss(host: str, complaint: str) -> Json:
-    is_there = re.search("refused|[Cc]ould not resolve", complaint)
+    """Only a host that lives can close or refuse a connection. Swarm drops the names of either."""
+    is_there = re.search("closed|reset|refused", complaint)
     reason = "its container cannot be reached ({})".format(complaint)
     return failure(LOST, "container_lost" if is_there else "host_lost", host, reason)
 

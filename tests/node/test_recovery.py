@@ -130,6 +130,18 @@ def test_a_host_at_fault_twice_without_progress_is_a_suspect():
     assert not recovery.repeat_offender(attempts("b", "b", progressed=True))
 
 
+@pytest.mark.parametrize(
+    ("complaint", "kind"),
+    [
+        ("Connection to lab-2 closed by remote host.", "container_lost"),
+        ("Timeout, server lab-2 not responding.", "host_lost"),
+        ("ssh: Could not resolve hostname lab-2: Name or service not known", "host_lost"),
+    ],
+)
+def test_a_lost_container_is_told_from_a_lost_host(complaint, kind):
+    assert verdict.judge_loss("b", complaint)["kind"] == kind
+
+
 def test_a_killed_rank_and_a_lost_host_outweigh_their_fallout():
     fallout = verdict.judge_fault("a", verdict.death("rank 0", 134))
     killed = verdict.judge_fault("b", verdict.death("rank 1", 137))
