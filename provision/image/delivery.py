@@ -31,6 +31,7 @@ class Delivery:
     def __init__(self, supply: Supply, origin: Origin, addresses: Mapping[str, str]) -> None:
         self._supply, self._origin, self._addresses = supply, origin, addresses
         self._served: set[str] = set()
+        self._in_need_of_all: set[str] = set()
         self._failures: dict[str, list[Problem]] = {}
         self._work: Future[None] | None = None
         self._news = threading.Condition()
@@ -88,7 +89,8 @@ class Delivery:
                 self._pour_all(chains, staged, image)
 
                 self._failures |= {r.name: r.problems for r in relays if r.problems}
-                if cut := self._waiting(fleet):
+                waiting = self._waiting(fleet)
+                if cut := [r.name for r in relays if r.name in waiting and not r.is_loaded]:
                     if direct:
                         fix = "Try again; the layers that have arrived are kept."
                         raise GlmctlError(Problem("the image was cut off", fix, fold_hosts(cut)))
@@ -99,7 +101,8 @@ class Delivery:
     def _survey(self, hosts: Mapping[str, Host], image: Image) -> list[Relay]:
         def survey(host: Host) -> Relay:
             sweep_expired_keys(host)
-            return Relay(host, self._addresses[host.name], receiver.layers_held(host, image))
+            held = 0 if host.name in self._in_need_of_all else receiver.layers_held(host, image)
+            return Relay(host, self._addresses[host.name], held)
 
         outcome = fan_out(hosts, survey)
         self._failures |= outcome.failures
@@ -109,8 +112,14 @@ class Delivery:
         arrival = f"{parcels.PARTIAL_REPOSITORY}:{parcels.tag_of(staged, len(staged.layers))}"
 
         def adopt(host: Host) -> None:
-            receiver.adopt(host, arrival, image, self._supply.name)
-            self._note_served([host.name])
+            # The containerd store may hold the lower layers packed otherwise. It then takes the
+            # image, but neither lists nor saves it.
+            if host.name in self._in_need_of_all or arrival in receiver.partial_tags(host):
+                receiver.adopt(host, arrival, image, self._supply.name)
+                self._note_served([host.name])
+            else:
+                log.info("%s: its layers are packed otherwise, so it needs them all", host.name)
+                self._in_need_of_all.add(host.name)
 
         def counted(blocks: Iterable[bytes]) -> Iterator[bytes]:
             for block in blocks:

@@ -15,8 +15,8 @@ GUNZIP_BYTES_PER_SECOND = 150e6  # on one core of a host
 MARGIN = 2  # a near tie is not worth the hosts' time
 _SMALL_BYTES = 8 << 20  # packed sooner than the link is measured
 _SAMPLE_BYTES = 32 << 10
-_PROBE_BYTES = (1 << 19, 1 << 22, 1 << 24)
-_PROBE_SECONDS = 0.15
+_PROBE_BYTES = 2 << 20
+_PROBE_SECONDS = 0.75
 
 
 def packing_pays(staged: Staged, layers: Sequence[Blob], host: Host) -> bool:
@@ -31,17 +31,15 @@ def packing_pays(staged: Staged, layers: Sequence[Blob], host: Host) -> bool:
 
 
 def is_slower(host: Host, bytes_per_second: float) -> bool:
-    """Of its link. A stream's own pace would not tell it from an engine that is busy."""
-    for size in _PROBE_BYTES:
+    """Of its link, at its best: a busy moment, or a stream's own pace, would look slow too."""
+    deadline = time.perf_counter() + _PROBE_SECONDS
+    while time.perf_counter() < deadline:
         with host.start("cat >/dev/null") as sink:
             began = time.perf_counter()
-            sink.feed([bytes(size)])
+            sink.feed([bytes(_PROBE_BYTES)])
             sink.finish()
-            seconds = time.perf_counter() - began
-        if size / seconds >= bytes_per_second:
-            return False
-        if seconds > _PROBE_SECONDS:
-            break
+            if _PROBE_BYTES / (time.perf_counter() - began) >= bytes_per_second:
+                return False
     return True
 
 

@@ -40,8 +40,12 @@ def adopt(host: Host, arrival: str, image: Image, name: str) -> None:
         raise GlmctlError(Problem(f"what arrived is not the image {name}", "Try again."))
     if arrival != name:
         engine.tag(arrival, *parse_repository_tag(name), force=True)
-    for part in engine.images(PARTIAL_REPOSITORY):
-        for tag in part["RepoTags"] or ():
-            if tag.startswith(f"{PARTIAL_REPOSITORY}:"):
-                with suppress(APIError):  # a colleague's glmctl was first
-                    engine.remove_image(tag, noprune=True)
+    for tag in partial_tags(host):
+        with suppress(APIError):  # a colleague's glmctl was first
+            engine.remove_image(tag, noprune=True)
+
+
+def partial_tags(host: Host) -> list[str]:
+    parts = host.engine.images(PARTIAL_REPOSITORY)
+    tags = (tag for part in parts for tag in part["RepoTags"] or ())
+    return [tag for tag in tags if tag.startswith(f"{PARTIAL_REPOSITORY}:")]

@@ -12,7 +12,7 @@ from provision.image import chain, chain_key, parcels
 from provision.image.archive import image_in
 from provision.image.chain import Relay, form_chains, pour
 from provision.image.chain_key import ChainKey, knows_expiry, sources, sweep_expired_keys
-from provision.image.packing import packed
+from provision.image.packing import is_slower, packed
 from provision.image.staging import stage
 from provision.remote import Fleet
 from tests.support.images import saved_image
@@ -152,6 +152,11 @@ def test_only_expired_keys_are_swept(keys, hosts):
     keys.write_bytes(line(-100) + kept)
     sweep_expired_keys(hosts["gpu0"])
     assert keys.read_bytes() == kept
+
+
+def test_a_link_is_measured_against_the_compressor(hosts):
+    assert not is_slower(hosts["gpu0"], 1)
+    assert is_slower(hosts["gpu0"], float("inf"))
 
 
 def test_what_an_old_sshd_can_read():

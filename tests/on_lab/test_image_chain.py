@@ -139,7 +139,9 @@ def test_the_containerd_store_as_source_and_with_layers_packed_otherwise(mixed, 
 
     first.run("docker run --name edit --network none old:1 touch /new")
     first.run("docker commit edit new:1")
-    assert sync(glmctl.describe(3, image="new:1"))[1][1:] == [0, 0]
+    said, received = sync(glmctl.describe(3, image="new:1"))
+    assert f"{second.address}: its layers are packed otherwise" in said
+    assert received[2] == 0
     assert second.run("docker run --rm --network none new:1 ls /new") == "/new"
     assert "new:1" in images(second)
     assert glmctl.json("image sync")["changes"] == []
