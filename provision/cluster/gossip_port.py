@@ -25,7 +25,7 @@ def free_gossip_port(host: Host) -> None:
     def is_free() -> bool:
         return host.run(_IS_HELD).code != 0
 
-    if wait_until(is_free, 5):
+    if wait_until(is_free, 1):  # an engine ends its gossip before it answers `leave`
         return
     if not host.engine.containers() and _restart_engine(host) and is_free():
         log.info("%s: restarted the idle engine, which had kept port 7946", host.name)

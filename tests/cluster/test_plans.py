@@ -107,6 +107,14 @@ def test_the_leader_leaves_last() -> None:
     assert phases.FollowersLeave in phases.LeaderLeaves.after_all
 
 
+def test_down_ends_the_supervisor_where_it_runs() -> None:
+    facts = running(4, "storage: /shared")
+    assert facts.swarm and facts.swarm.supervisor
+    for node, hosts in (("id-gpu3", ["gpu3"]), (None, [])):
+        swarm = replace(facts.swarm, supervisor=replace(facts.swarm.supervisor, node_id=node))
+        assert kinds(down(replace(facts, swarm=swarm)))["EndSupervisor"] == hosts
+
+
 def test_records_go_only_with_purge() -> None:
     for purge in (False, True):
         said = map(str, changes_of(down(running(2), purge=purge)))

@@ -54,8 +54,9 @@ UP = (
 )
 
 StopSupervisor = Phase(teardown.plan_supervisor)
+EndSupervisor = Phase(teardown.plan_supervisors_container, after_all=(StopSupervisor,))
 RemoveContainers = Phase(teardown.plan_containers)
-_EMPTIED = (StopSupervisor, RemoveContainers)
+_EMPTIED = (StopSupervisor, EndSupervisor, RemoveContainers)
 RemoveNetworks = Phase(teardown.plan_networks, after_all=_EMPTIED)
 FollowersLeave = Phase(teardown.plan_followers, after_all=_EMPTIED)
 LeaderLeaves = Phase(teardown.plan_leader, after_all=(*_EMPTIED, FollowersLeave))

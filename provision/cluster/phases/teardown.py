@@ -26,6 +26,22 @@ class Teardown:
 
 
 @dataclass(frozen=True)
+class EndSupervisor(Change):
+    """Swarm would, but pauses 2 s before it stops a task's container, and 2 s before removal."""
+
+    service: str
+
+    def __str__(self) -> str:
+        return "remove the supervisor's container"
+
+    def apply(self, fleet: Fleet) -> None:
+        engine, label = self.engine(fleet), f"com.docker.swarm.service.name={self.service}"
+        for container in engine.containers(all=True, filters={"label": label}):
+            with suppress(APIError):  # Swarm is at it already
+                engine.remove_container(container["Id"], force=True)
+
+
+@dataclass(frozen=True)
 class RemoveVolume(Change):
     name: str
 
@@ -91,6 +107,13 @@ def plan_forgetting(want: Blueprint, facts: Facts) -> Iterator[Change]:
 def plan_supervisor(how: Teardown, facts: Facts) -> Iterator[Change]:
     if facts.swarm and facts.swarm.supervisor:
         yield RemoveSupervisor(facts.swarm.witness, how.ours.supervisor)
+
+
+def plan_supervisors_container(how: Teardown, facts: Facts) -> Iterator[Change]:
+    node = facts.swarm and facts.swarm.supervisor and facts.swarm.supervisor.node_id
+    for name, host in facts.everyone.items():
+        if host.membership.node_id == node:
+            yield EndSupervisor(name, how.ours.supervisor)
 
 
 def plan_containers(how: Teardown, facts: Facts) -> Iterator[Change]:
