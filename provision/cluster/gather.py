@@ -31,7 +31,9 @@ def gather(
         connected = fleet.connect(nodes)
         if locks and not (need_all and connected.failures):
             locks.enter_context(locked(connected.values))
-        seen = fan_out(connected.values, lambda host: observe_host(host, inventory, image, patient))
+        seen = fan_out(
+            connected.values, lambda host: observe_host(host, inventory, image, patient), brief=True
+        )
         seen.failures.update(connected.failures)
         if need_all and seen.failures:
             is_up = any(host.containers for host in seen.values.values())

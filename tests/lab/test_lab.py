@@ -79,6 +79,7 @@ def test_up_grow_restart_shrink_down(
     assert client.images.get(lab.base_image)
 
 
+@pytest.mark.long
 def test_simulated_cards_outlive_a_power_cut_and_follow_the_option(
     home: Home, client: docker.DockerClient, tmp_path: Path
 ) -> None:

@@ -27,6 +27,7 @@ def leave_all_at_once(hosts):
     return holders(hosts)
 
 
+@pytest.mark.long
 def test_a_kept_port_is_refused_before_joining_and_freed_by_a_restart(glmctl, lab):
     stuck = next(filter(None, (leave_all_at_once(lab.hosts) for _ in range(20))))
     told = glmctl.describe(stuck[:1])("swarm", "up", code=2).stderr

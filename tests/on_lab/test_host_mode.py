@@ -106,6 +106,7 @@ def test_records_and_checkpoints_outlive_down_without_storage(glmctl, settings):
         assert glmctl.inside(host, f"cat {run['save_dir']}/shard") == glmctl.container(host)
 
 
+@pytest.mark.long
 def test_the_network_mode_can_change_under_a_cluster(glmctl, settings):
     glmctl.describe(2, **settings).up()
     for host in glmctl.hosts:

@@ -147,6 +147,7 @@ def test_a_removed_host_is_left_bare_even_if_it_led(glmctl, lab):
     assert glmctl.up("--dry-run") == {}
 
 
+@pytest.mark.long
 def test_up_converges_after_the_only_manager_reboots(glmctl):
     manager = glmctl.hosts[0]
     manager.power_off()

@@ -241,17 +241,20 @@ def test_a_split_model_matches_a_whole_one(
     assert losses(two[f"split {run}"]) == pytest.approx(losses(one["plain"]), abs=tolerance)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("run", ["zero0", "zero1", "zero2", "four slices", "fp16", "bf16"])
 def test_four_ranks_match_one(one: Outputs, four: Outputs, run: str) -> None:
     tolerance = {"fp16": 5e-4, "bf16": 5e-3}.get(run, 1e-5)
     assert losses(four[run]) == pytest.approx(losses(one["plain"]), abs=tolerance)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("run", ["zero2", "fp16"])
 def test_a_split_and_replicated_model_resumes(four: Outputs, run: str) -> None:
     assert losses(four[f"{run} resumed"]) == pytest.approx(after(4, four[run]), abs=1e-5)
 
 
+@pytest.mark.long
 def test_the_log_gives_the_layout_and_the_whole_model(one: Outputs, four: Outputs) -> None:
     assert "using world size: 4 and model-parallel size: 2 \n" in four["zero0"]
     for output in (one["plain"], four["zero0"]):
