@@ -25,7 +25,7 @@ from provision.spec import Inventory
 # NVIDIA's PyTorch images: elsewhere torch may have an older one linked into it.
 LIBRARIES = """import ctypes, glob, json, os, sys
 wheels = [w for p in sys.path for w in glob.glob(os.path.join(p, "nvidia_nccl_*.dist-info"))]
-nccl = [os.path.basename(wheel).split("-")[1] for wheel in wheels]
+nccl = [os.path.basename(wheel)[: -len(".dist-info")].split("-")[1] for wheel in wheels]
 if not nccl and "NVIDIA_PYTORCH_VERSION" in os.environ:
     nccl = [os.environ.get("NCCL_VERSION", "")]
 try:

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 VERSIONS = """import json, os, sys
 wanted = ("torch", "deepspeed", "torch_mlu", "torch_npu", "apex")
 found, is_plain = {}, True
-for folder in filter(os.path.isdir, reversed(sys.path)):
+for folder in filter(os.path.isdir, [path or "." for path in reversed(sys.path)]):
     for stem, ending in map(os.path.splitext, os.listdir(folder)):
         name, version = (stem.lower().split("-") + [""])[:2]
         if name in wanted and ending in (".dist-info", ".egg-info", ".egg", ".egg-link"):

@@ -61,7 +61,8 @@ def test_only_hosts_that_are_out_are_returned(monkeypatch):
         returned.extend(hosts)
         return {"hosts": [OUT]}
 
-    monkeypatch.setattr(swarm, "open_desk", lambda *_: nullcontext(SimpleNamespace(ask=ask)))
+    desk = nullcontext(SimpleNamespace(ask=ask))
+    monkeypatch.setattr("provision.runs.desk.open_desk", lambda *_: desk)
     inventory = wanted(bare(3)).inventory
     with pytest.raises(BadInput, match="gpu33: is no host of this cluster"):
         swarm.swarm_return(inventory, ["gpu3", "gpu33"])

@@ -132,4 +132,4 @@ def test_the_program_reads_torch_without_importing_it(tmp_path):
     }.items():
         (tmp_path / path).parent.mkdir(exist_ok=True)
         (tmp_path / path).write_text(text)
-    assert "PyTorch 2.5.0, no DeepSpeed, CUDA 12.4, NCCL 2.21.5" in summary()
+    assert "PyTorch 2.5.0, no DeepSpeed, CUDA 12.4, NCCL 2.21.5, " in summary()
