@@ -95,7 +95,8 @@ def _layer(
     container = engine.create_container(
         parent["Id"],
         name=f"{_CONTAINER_PREFIX}{secrets.token_hex(4)}",
-        entrypoint=["/bin/sh"],
+        # One stream: the engine keeps no order between two, and the error may not come last.
+        entrypoint=["/bin/sh", "-c", 'exec /bin/sh "$@" 2>&1', "sh"],
         command=[f"{_STEP_FOLDER}/step.sh", step.script.name],
         user="0:0" if config.get("User") else None,
         host_config=engine.create_host_config(

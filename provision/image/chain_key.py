@@ -46,7 +46,7 @@ class ChainKey:
     def admitted(
         self, hosts: Mapping[str, Host], senders: Sequence[str]
     ) -> Iterator[Outcome[Door]]:
-        is_dated = all(knows_expiry(_sshd_of(host)[0]) for host in hosts.values())
+        is_dated = all(knows_expiry(host.sshd[0]) for host in hosts.values())
         script = _script(
             id=self._id,
             key=self._public.decode(),
@@ -61,7 +61,7 @@ class ChainKey:
             if not (words := keeper.readline().decode().split()):
                 raise GlmctlError(Problem(keeper.finish().complaint, ""))
             keepers[host.name] = keeper
-            return Door(words[0], _sshd_of(host)[1], words[1])
+            return Door(words[0], host.sshd[1], words[1])
 
         try:
             yield fan_out(hosts, admit)
@@ -97,13 +97,6 @@ def sources(addresses: Sequence[str]) -> str:
 def _script(**values: str) -> str:
     settings = "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items())
     return settings + Path(__file__).with_suffix(".sh").read_text()
-
-
-def _sshd_of(host: Host) -> tuple[str, str]:
-    """Its version, and the host key that this connection was verified with."""
-    transport = host._transport
-    key = transport.get_remote_server_key()
-    return transport.remote_version, f"{key.get_name()} {key.get_base64()}"
 
 
 def _dismiss(keeper: Process) -> int:

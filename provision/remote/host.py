@@ -31,6 +31,12 @@ class Host:
         self._engine: docker.APIClient | None = None
         self._opening = threading.Lock()
 
+    @property
+    def sshd(self) -> tuple[str, str]:
+        """Its version, and the host key that this connection was verified with."""
+        key = self._transport.get_remote_server_key()
+        return self._transport.remote_version, f"{key.get_name()} {key.get_base64()}"
+
     def start(
         self,
         script: str,

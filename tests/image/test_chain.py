@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from provision.image import chain, chain_key, parcels
+from provision.image import chain, parcels
 from provision.image.archive import image_in
 from provision.image.chain import Relay, form_chains, pour
 from provision.image.chain_key import ChainKey, knows_expiry, sources, sweep_expired_keys
@@ -127,8 +127,7 @@ def test_a_key_file_that_sshd_does_not_read(site, hosts, staged, caplog):
 
 
 def test_an_unexpected_host_key_gets_no_stream(hosts, staged, monkeypatch, caplog):
-    first = chain_key._sshd_of(hosts["gpu0"])
-    monkeypatch.setattr(chain_key, "_sshd_of", lambda _: first)
+    monkeypatch.setattr(type(hosts["gpu0"]), "sshd", hosts["gpu0"].sshd)
     assert len(send(hosts, staged)[0]) == 3
     assert "Host key verification failed" in caplog.text
 
