@@ -54,7 +54,7 @@ def read_in(glmctl, host, accelerator):
     ("accelerator", "chip", "first", "shared", "card"),
     [
         ("nvidia", "/dev/nvidia", 0, "nvidiactl nvidia-uvm", "V100-PCIE-32GB"),
-        ("amd", "/dev/dri/renderD", 128, "kfd", "MI210"),
+        pytest.param("amd", "/dev/dri/renderD", 128, "kfd", "MI210", marks=pytest.mark.long),
         ("ascend", "/dev/davinci", 0, "davinci_manager devmm_svm hisi_hdc", "910B2"),
     ],
 )

@@ -100,6 +100,7 @@ def test_a_ready_image_without_sshd_is_named(glmctl, lab):
     assert "has no sshd, ssh, Python 3.6" in glmctl("swarm", "up", code=1).stderr
 
 
+@pytest.mark.long
 def test_a_host_of_another_cluster_with_the_same_name(glmctl, lab):
     theirs = lab.hosts[1]
     glmctl.describe([theirs]).up()

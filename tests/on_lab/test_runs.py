@@ -6,11 +6,10 @@ import os
 import pty
 import re
 import shlex
-import signal
 
 import pytest
 
-from tests.support.glmctl import eventually
+from tests.support.glmctl import eventually, interrupt
 
 pytestmark = pytest.mark.lab
 
@@ -174,8 +173,7 @@ def test_a_run_outlives_its_follower_and_its_supervisor(glmctl):
     script = "echo before; until test -e /shared/go; do sleep 0.1; done; echo after"
     follower = glmctl.start("launch", "--", "sh", "-c", script)
     assert follower.stdout.readline() == "before\n"
-    follower.send_signal(signal.SIGINT)
-    assert "goes on" in follower.communicate()[1]
+    assert "goes on" in interrupt(follower)
     assert follower.returncode == 130
 
     for host in glmctl.hosts:
@@ -205,8 +203,7 @@ def test_exec_merges_equal_answers_and_names_the_odd_one(glmctl):
 def test_an_interrupted_exec_leaves_nothing_running(glmctl):
     process = glmctl.start("exec", "--", "sleep", "600")
     eventually(lambda: glmctl.sleepers() == [1, 1])
-    process.send_signal(signal.SIGINT)
-    process.communicate()
+    interrupt(process)
     assert process.returncode == 130
     eventually(lambda: glmctl.sleepers() == [0, 0])
 

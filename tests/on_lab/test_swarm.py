@@ -174,6 +174,7 @@ def test_down_spares_a_bystander_and_the_data(glmctl):
     assert glmctl.json("swarm down")["changes"] == []
 
 
+@pytest.mark.long
 def test_up_after_down_and_after_kills_at_every_phase(glmctl):
     glmctl.describe(3)
     for step in ("start the swarm", "join the swarm", "create the container", "the supervisor"):

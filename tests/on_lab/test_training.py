@@ -124,6 +124,7 @@ def test_the_examples_fit_their_line(glmctl, job, result):
     assert glmctl.hosts[1].run(f"ls {glmctl.json('runs')[0]['results'][0]}") == result
 
 
+@pytest.mark.long
 def test_a_trainer_fine_tune_as_a_person_behind_a_jump_host(glmctl, lab, training_image):
     first = glmctl.hosts[0]
     glmctl.inside(first, "python /shared/tiny.py && chmod -R a+rX /shared/tiny")

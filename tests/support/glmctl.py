@@ -1,10 +1,11 @@
 """glmctl as users run it: a process, on an inventory of lab hosts."""
 
 import json
+import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 
 GLMCTL = (sys.executable, "-m", "provision")
@@ -80,6 +81,16 @@ def cluster_on(lab, folder):
             host.power_on()
         cluster.describe(lab.hosts)("swarm", "down", "--force", "--purge")
         lab.hosts[0].run("rm -rf /shared/*")
+
+
+def interrupt(process):
+    """Returns its stderr. Python can drop a Ctrl-C that lands in a finalizer, so it is repeated."""
+    for _ in range(3):
+        process.send_signal(signal.SIGINT)
+        with suppress(subprocess.TimeoutExpired):
+            return process.communicate(timeout=10)[1]
+    process.kill()
+    raise AssertionError("Ctrl-C does not end it")
 
 
 def eventually(condition, seconds=90):
