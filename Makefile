@@ -22,8 +22,8 @@ demo: lab  ## Train GLM across two lab hosts, on the CPU
 test: setup-test
 	$(AS_LAB) $(BIN)/pytest -n 2 --dist loadgroup -m 'not long' $(TESTS)
 
-test-long: setup-test  ## What is too slow for every push
-	$(AS_LAB) $(BIN)/pytest -m long $(TESTS)
+test-long: setup-test  ## All tests, also those too slow for every push
+	$(AS_LAB) $(BIN)/pytest -n 2 --dist loadgroup $(TESTS)
 
 bench: setup-test
 	$(AS_LAB) $(BIN)/python -m benchmarks $(ONLY)

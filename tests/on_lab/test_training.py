@@ -74,6 +74,7 @@ def test_nettest_all_reduces_across_both_hosts(glmctl):
     assert reduced["busbw"] == pytest.approx(reduced["bytes"] / reduced["seconds"] / 1e9)
 
 
+@pytest.mark.long
 def test_a_sweep_across_hosts_matches_the_loss_without_model_parallelism(glmctl):
     result = glmctl("launch", "smoke", "--sweep", "model_parallel=2,3")
     assert "using world size: 2 and model-parallel size: 2" in result.stderr
@@ -115,7 +116,8 @@ def test_a_launch_on_one_host_fails_with_its_rank(glmctl):
 
 
 @pytest.mark.parametrize(
-    ("job", "result"), [("with-deepspeed", "saves"), ("with-torchrun", "line.pt")]
+    ("job", "result"),
+    [("with-deepspeed", "saves"), pytest.param("with-torchrun", "line.pt", marks=pytest.mark.long)],
 )
 def test_the_examples_fit_their_line(glmctl, job, result):
     told = glmctl("launch", job)

@@ -319,6 +319,7 @@ def test_every_rank_stops_with_one_line(two_hosts: list[Outputs], run: str, prob
         assert host[run].splitlines()[-1].startswith(f"error: {problem}")
 
 
+@pytest.mark.long
 def test_the_loss_falls_under_the_deepspeed_launcher(tmp_path: Path) -> None:
     argv = [
         Path(sys.executable).with_name("deepspeed"),
