@@ -2,6 +2,7 @@
 
 import gc
 import os
+import signal
 import sys
 
 import typer
@@ -27,6 +28,7 @@ from provision.cli.output import show_problems
 from provision.errors import BadInput, GlmctlError
 
 INTERRUPTED = 130
+TIDYING_SECONDS = 5
 
 app = typer.Typer(
     help="From hosts with only SSH and Docker to a multi-node training run.",
@@ -60,7 +62,16 @@ app.command()(report.report)
 app.command()(report.compare)
 
 
+def _interrupt(*_: object) -> None:
+    """Ctrl-C can land while paramiko holds a lock, and tidying up would then wait for ever."""
+    signal.signal(signal.SIGALRM, lambda *_: os._exit(INTERRUPTED))
+    signal.alarm(TIDYING_SECONDS)
+    raise KeyboardInterrupt
+
+
 def main() -> None:
+    if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # not in a background job
+        signal.signal(signal.SIGINT, _interrupt)
     gc.set_threshold(100_000)  # most objects come from imports, and looking through them is in vain
     try:
         app(prog_name="glmctl")

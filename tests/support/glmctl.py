@@ -5,7 +5,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 GLMCTL = (sys.executable, "-m", "provision")
@@ -84,13 +84,9 @@ def cluster_on(lab, folder):
 
 
 def interrupt(process):
-    """Returns its stderr. Python can drop a Ctrl-C that lands in a finalizer, so it is repeated."""
-    for _ in range(3):
-        process.send_signal(signal.SIGINT)
-        with suppress(subprocess.TimeoutExpired):
-            return process.communicate(timeout=10)[1]
-    process.kill()
-    raise AssertionError("Ctrl-C does not end it")
+    """One Ctrl-C must do. Returns its stderr."""
+    process.send_signal(signal.SIGINT)
+    return process.communicate(timeout=60)[1]
 
 
 def eventually(condition, seconds=90):
