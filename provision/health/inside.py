@@ -36,6 +36,10 @@ def data_paths(inventory: Inventory, node: Node) -> dict[str, str]:
     }
 
 
+def examined_paths(inventory: Inventory, node: Node) -> list[str]:
+    return [*(mount.target for mount in inventory.mounts), *data_paths(inventory, node)]
+
+
 def on_host(inventory: Inventory, path: str) -> str | None:
     """Where a container's path lies on its host; None if it is the image's own."""
     places = {mount.target: mount.source for mount in inventory.mounts}
@@ -55,7 +59,7 @@ def look_inside(exam: Exam) -> dict[str, dict[str, Any] | None]:
         names = {
             p.name: p.container if exam.want.overlay else p.address for p in peers[member.name]
         }
-        paths = [*(mount.target for mount in inventory.mounts), *data_paths(inventory, member.node)]
+        paths = examined_paths(inventory, member.node)
         return ["examine", json.dumps({"peers": names, "paths": paths})]
 
     replies = exam.ask_nodes(question)

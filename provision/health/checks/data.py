@@ -7,7 +7,7 @@ from provision.cluster import checks
 from provision.cluster.blueprint import Member
 from provision.health.checks.preflight import refusals
 from provision.health.exam import Exam, Level, Remark
-from provision.health.inside import answers_inside, data_paths, on_host
+from provision.health.inside import answers_inside, data_paths, examined_paths, on_host
 
 _STATE_OF = """state() {
   [ -e "$1" ] || [ ! -e "$1.idx" ] || set -- "$1.idx"  # Megatron names data by a prefix
@@ -53,7 +53,7 @@ def _from_hosts(exam: Exam, members: list[Member]) -> dict[str, dict[str, str]]:
     inventory = exam.want.inventory
 
     def places(member: Member) -> dict[str, str]:
-        paths = [*(mount.target for mount in inventory.mounts), *data_paths(inventory, member.node)]
+        paths = examined_paths(inventory, member.node)
         return {path: place for path in paths if (place := on_host(inventory, path))}
 
     def script(member: Member) -> str:
