@@ -36,7 +36,9 @@ class Victim:
 
     def await_checkpoint(self, attempt):
         saved = f"ls {self.folder}/attempt-{attempt}/checkpoints/latest* >/dev/null 2>&1"
-        over = f'grep -qs \'"ended": "\' {self.folder}/state.json'
+        # Until the supervisor takes a `resume` up, the record still says that the run has ended.
+        resumed = f"/shared/lab/resumes/{self.run}"
+        over = f'{{ [ ! -e {resumed} ] && grep -qs \'"ended": "\' {self.folder}/state.json; }}'
         self.shell(f"for _ in $(seq 700); do {saved} || {over} && break; sleep 0.15; done")
         assert self.shell(f"{saved} && echo saved; true"), self.state()
 
