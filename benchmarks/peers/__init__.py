@@ -19,8 +19,9 @@ IdentityFile {lab.key}
 IdentitiesOnly yes
 UserKnownHostsFile {lab.known_hosts}
 BatchMode yes
-# As glmctl's connections do. OpenSSH's first choice takes several times the CPU.
+# As glmctl's connections do. OpenSSH's first choices take several times the CPU.
 KexAlgorithms curve25519-sha256@libssh.org
+Ciphers aes128-gcm@openssh.com
 ControlMaster auto
 ControlPath {folder}/%h.socket
 ControlPersist 120
@@ -105,6 +106,7 @@ def _install_ansible():
     # Of its ninety collections one is used, so only what runs is compiled, by the first run.
     subprocess.run([ANSIBLE / "bin/pip", "install", "-q", "--no-compile", "-r", wanted], check=True)
     installed.write_text(wanted.read_text())
+    os.sync()  # else the first engine to write waits for these 40,000 files
 
 
 def _give_python(host, image):

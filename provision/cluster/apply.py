@@ -102,6 +102,8 @@ def apply(plan: Plan, fleet: Fleet) -> None:
             try:
                 future = done.get(timeout=TELL_SECONDS)
             except queue.Empty:
+                for problem in merged(problems):  # an image may be an hour on its way
+                    log.warning("%s", problem)
                 log.info("waiting for %s", fold_hosts(host for _, host in running.values()))
                 future = done.get()
             phase, host = running.pop(future)

@@ -105,6 +105,11 @@ def _request(root: str, question: Json) -> Json:
     return Record(root, question["run"]).request()
 
 
+def _log_size(root: str, question: Json) -> Json:
+    record = Record(root, question["run"])
+    return {"bytes": record.output_size(summary(record).get("attempt", 1))}
+
+
 def _offer(root: str, question: Json) -> Json:
     snapshot, missing = Store(root).offer(base64.b64decode(question["manifest"]))
     return {"snapshot": snapshot, "missing": missing}
@@ -152,6 +157,7 @@ CALLS: Dict[str, Callable[[str, Json], Json]] = {
     "list": _list,
     "stop": _stop,
     "read": _read,
+    "log_size": _log_size,
     "request": _request,
     "offer": _offer,
     "put": _put,

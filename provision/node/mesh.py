@@ -38,12 +38,14 @@ def verify(patience: str) -> None:
 
 
 def _reach(member: Json, witness: str, deadline: float) -> Optional[Json]:
-    # New names and routes take a moment to spread through an overlay.
-    while True:
-        fault = _try(member["container"], witness)
-        if not fault or fault["kind"] in ("paths", "storage") or time.monotonic() > deadline:
-            return fault and dict(fault, host=member["host"])
+    """New names and routes take a moment to spread. A host whose turn comes late has two tries."""
+    fault = _try(member["container"], witness)
+    while fault and fault["kind"] not in ("paths", "storage"):
         time.sleep(0.2)
+        fault = _try(member["container"], witness)
+        if time.monotonic() > deadline:
+            break
+    return fault and dict(fault, host=member["host"])
 
 
 def _try(container: str, witness: str) -> Optional[Json]:

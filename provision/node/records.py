@@ -109,12 +109,15 @@ class Record:
     def output(self, attempts: int, offset: int, limit: int) -> bytes:
         """The attempts' logs as one stream. A negative offset counts from its end."""
         logs = [self.log(number) for number in range(1, attempts + 1)]
-        offset = offset if offset >= 0 else max(0, sum(map(_size, logs)) + offset)
+        offset = offset if offset >= 0 else max(0, self.output_size(attempts) + offset)
         for log in logs[:-1]:
             if offset < _size(log):
                 return read_from(log, offset, limit)
             offset -= _size(log)
         return read_from(logs[-1], offset, limit)
+
+    def output_size(self, attempts: int) -> int:
+        return sum(_size(self.log(number)) for number in range(1, attempts + 1))
 
     def last_output(self, number: int, limit: int) -> bytes:
         return read_from(self.log(number), max(0, _size(self.log(number)) - limit), limit)

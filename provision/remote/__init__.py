@@ -7,8 +7,10 @@ from provision.remote.host import Host, docker_command, root_script
 from provision.remote.host_keys import UnknownKey
 from provision.remote.keyring import Keyring
 from provision.remote.process import Process, Result
+from provision.remote.sudo import FOR_DOCKER
 
 __all__ = [
+    "FOR_DOCKER",
     "WIDTH",
     "Fleet",
     "Host",

@@ -40,6 +40,8 @@ class _Transport(paramiko.Transport):
         # Ask for a kind of key that is on file, or a known host would look changed.
         security = self.get_security_options()
         security.key_types = sorted(security.key_types, key=policy.knows_algorithm, reverse=True)
+        # One pass over the data, where paramiko's first choice makes two.
+        security.ciphers = sorted(security.ciphers, key=lambda name: "-gcm@" not in name)
 
     def stop_polling(self) -> None:
         """Not before the login, whose time limits are checked on waking."""

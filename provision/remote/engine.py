@@ -75,8 +75,14 @@ class _Adapter(requests.adapters.HTTPAdapter):
 class _Client(docker.APIClient):
     def __init__(self, dial: Callable[[], Process]) -> None:
         self._adapter = _Adapter(dial)
+        self._about: dict[str, Any] = {}
         super().__init__("unix://unused", version="auto", timeout=TIMEOUT_SECONDS)
         self.trust_env = False  # else each request searches the environment for proxies
+
+    def version(self, api_version: bool = True) -> dict[str, Any]:
+        """Asked once: for each answer, the engine starts runc and docker-init."""
+        self._about = self._about or super().version(api_version)
+        return self._about
 
     def get_adapter(self, url: str) -> _Adapter:
         return self._adapter

@@ -96,7 +96,7 @@ class _Seats:
 
     def __init__(self) -> None:
         self._since: dict[str, float] = {}
-        self._late: set[str] = set()
+        self._late_since: dict[str, float] = {}
         self._successes, self._their_seconds = 0, 0.0
         self._began, self._tell_after = time.monotonic(), TELL_SECONDS
 
@@ -107,9 +107,8 @@ class _Seats:
         self._since[host] = time.monotonic()
 
     def leave(self, host: str, has_succeeded: bool) -> None:
-        self._late.discard(host)
-        since = self._since.pop(host, None)
-        if has_succeeded and since is not None:
+        since = (self._since if host in self._since else self._late_since).pop(host)
+        if has_succeeded:  # also a late one: on a slow link, all are
             self._successes += 1
             self._their_seconds += time.monotonic() - since
 
@@ -117,8 +116,7 @@ class _Seats:
         now, usual = time.monotonic(), self._their_seconds / (self._successes or 1)
         limit = max(LATE_SECONDS, LATE_TIMES_USUAL * usual)
         for host in [host for host, since in self._since.items() if now - since > limit]:
-            del self._since[host]
-            self._late.add(host)
-        if self._late and not self._since and now - self._began > self._tell_after:
-            log.info("waiting for %s", fold_hosts(self._late))
+            self._late_since[host] = self._since.pop(host)
+        if self._late_since and not self._since and now - self._began > self._tell_after:
+            log.info("waiting for %s", fold_hosts(self._late_since))
             self._tell_after = 3 * (now - self._began)

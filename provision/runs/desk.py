@@ -102,10 +102,7 @@ class Desk:
         return Run.from_record(answer)
 
     def log_size(self, run: Run) -> int:
-        size = 0
-        while data := self.read(run, size, wait=0)[1]:
-            size += len(data)
-        return size
+        return int(self.ask("log_size", run=run.id)["bytes"])
 
     def ask_to_stop(self, run: Run) -> None:
         self.ask("stop", run=run.id, user=self.user)

@@ -4,6 +4,7 @@ import subprocess
 import sys
 import threading
 from importlib import import_module
+from types import SimpleNamespace
 
 import paramiko
 import pytest
@@ -92,6 +93,19 @@ def test_late_hosts_make_way_and_are_named(monkeypatch, caplog):
 
     names = [*(f"dead{n}" for n in range(1, 6)), "sound"]
     assert list(fan_out({n: n for n in names}, work, width=2, brief=True).or_raise()) == names
+
+
+def test_where_all_hosts_are_slow_none_stays_late(monkeypatch):
+    clock = [0]
+    monkeypatch.setattr(fanning, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+    seats, late = fanning._Seats(), []
+    for host in ("first", "second"):
+        seats.take(host)
+        clock[0] += 3
+        seats.move_late_aside()
+        late += [host] * (not seats)
+        seats.leave(host, has_succeeded=True)
+    assert late == ["first"]
 
 
 def test_long_work_keeps_to_the_width(monkeypatch):

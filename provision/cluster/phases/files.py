@@ -76,7 +76,7 @@ class WriteFiles(Change):
 
 def _packed(files: Files) -> bytes:
     packed = io.BytesIO()
-    with tarfile.open(fileobj=packed, mode="w") as archive:
+    with tarfile.open(fileobj=packed, mode="w:gz", compresslevel=1) as archive:
         folder = tarfile.TarInfo(posixpath.basename(names.SHARED_FOLDER))
         folder.type, folder.mode = tarfile.DIRTYPE, 0o755
         archive.addfile(folder)

@@ -1,8 +1,10 @@
 """The swarm: who is in it, and who manages it."""
 
+import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import docker
 from docker.errors import APIError, NotFound
@@ -29,6 +31,21 @@ def _endpoint(address: str) -> str:
 
 def node_id(engine: docker.APIClient) -> str:
     return str(engine.info()["Swarm"]["NodeID"])
+
+
+@dataclass
+class Founder:
+    """The manager that hosts join through. It is asked once, as its sshd allows ten sessions."""
+
+    name: str
+    _answer: dict[str, Any] = field(default_factory=dict, repr=False, compare=False)
+    _asking: threading.Lock = field(default_factory=threading.Lock, repr=False, compare=False)
+
+    def swarm(self, fleet: Fleet) -> dict[str, Any]:
+        with self._asking:
+            if not self._answer:
+                self._answer = retried(fleet[self.name].engine.inspect_swarm, PATIENCE_SECONDS)
+            return self._answer
 
 
 @dataclass(frozen=True)
@@ -85,7 +102,7 @@ def _update_swarm(
 @dataclass(frozen=True)
 class JoinSwarm(Change):
     address: str
-    manager: str
+    founder: Founder
     manager_address: str
     role: str
 
@@ -94,8 +111,7 @@ class JoinSwarm(Change):
 
     def apply(self, fleet: Fleet) -> None:
         engine, endpoint = self.engine(fleet), _endpoint(self.address)
-        swarm = retried(fleet[self.manager].engine.inspect_swarm, PATIENCE_SECONDS)
-        token = swarm["JoinTokens"][self.role.title()]
+        token = self.founder.swarm(fleet)["JoinTokens"][self.role.title()]
         try:
             engine.join_swarm([_endpoint(self.manager_address)], token, endpoint, endpoint)
         except APIError as error:
@@ -112,7 +128,7 @@ class JoinSwarm(Change):
 class NoteMembership(Change):
     ours: Names
     made_gateway: bool
-    manager: str
+    founder: Founder
 
     def __str__(self) -> str:
         return "label the host as a member"
@@ -122,7 +138,7 @@ class NoteMembership(Change):
         with suppress(NotFound):
             engine.remove_volume(volume)  # labels cannot be changed
         note = {
-            names.SWARM: retried(fleet[self.manager].engine.inspect_swarm, PATIENCE_SECONDS)["ID"],
+            names.SWARM: self.founder.swarm(fleet)["ID"],
             names.SWARM_NODE: node_id(engine),
             names.MADE_GATEWAY: "yes" * self.made_gateway,
         }
@@ -233,12 +249,12 @@ def plan_tokens(want: Blueprint, facts: Facts) -> Iterator[Change]:
 
 
 def _joins(want: Blueprint, facts: Facts, role: str) -> Iterator[Change]:
-    founder, managers = _founder(want, facts), want.managers
-    seat = facts.swarm_node(founder)
+    founder, managers = Founder(_founder(want, facts)), want.managers
+    seat = facts.swarm_node(founder.name)
     address = seat.address if seat else want.members[0].address
     for member in want.members:
         wanted = "manager" if member.name in managers else "worker"
-        if wanted == role and member.name != founder and not facts.swarm_node(member.name):
+        if wanted == role and member.name != founder.name and not facts.swarm_node(member.name):
             yield JoinSwarm(member.name, member.address, founder, address, role)
 
 
@@ -251,10 +267,11 @@ def plan_managers(want: Blueprint, facts: Facts) -> Iterator[Change]:
 
 
 def plan_notes(want: Blueprint, facts: Facts) -> Iterator[Change]:
+    founder = Founder(_founder(want, facts))
     for name, host in facts.hosts.items():
         if not facts.swarm_node(name) or host.noted_node_id != host.membership.node_id:
             gateway = made_gateway(host) or not host.has_gateway
-            yield NoteMembership(name, want.names, gateway, _founder(want, facts))
+            yield NoteMembership(name, want.names, gateway, founder)
 
 
 def made_gateway(host: HostFacts) -> bool:
