@@ -13,13 +13,15 @@ from provision.errors import Problem
 from provision.image.chain_key import ChainKey, Door
 from provision.image.parcels import PARTIAL_REPOSITORY
 from provision.image.supply import SILENCE_SECONDS
-from provision.remote import Host, Outcome, Process, engine_said, fan_out, problems_of
-from provision.remote.sudo import FOR_DOCKER
+from provision.remote import FOR_DOCKER, Host, Outcome, Process, engine_said, fan_out, problems_of
 from provision.spec import fold_hosts
 
 log = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
+
+# How long a host waits for its engine. Well below SILENCE_SECONDS, so that it gives up first.
+PATIENCE_SECONDS = 300
 
 
 @dataclass
@@ -39,7 +41,8 @@ class Relay:
 
     def start(self, onward: Sequence[str]) -> None:
         script = Path(__file__).with_name("relay.sh").read_text()
-        self.process = self.host.start(f"{FOR_DOCKER}partial={PARTIAL_REPOSITORY}\n{script}")
+        settings = f"partial={PARTIAL_REPOSITORY} patience={PATIENCE_SECONDS}"
+        self.process = self.host.start(f"{FOR_DOCKER}{settings}\n{script}")
         self.process.sendall("\n".join([*onward, ""] if onward else ["", ""]).encode())
 
     def answer(self) -> str:
@@ -61,11 +64,15 @@ class Relay:
             result = self.process.finish()
         except Exception as error:
             self.process.close()
-            self.problems = problems_of(error, self.name)
+            if not isinstance(error, TimeoutError):  # any later host may be holding this one up
+                self.problems = problems_of(error, self.name)
             return False
         words = result.stdout.split()
         self.is_loaded = b"loaded" in words
-        if b"failed" in words:
+        if b"stuck" in words:
+            fix = "`journalctl -u docker` there may say why. Restart its engine, and try again."
+            self.problems = [Problem("`docker load` hangs", fix, self.name)]
+        elif b"failed" in words:
             self.problems = [engine_said(result.complaint, self.name)]
         return b"passed" in words
 
@@ -81,7 +88,7 @@ def form_chains(relays: Sequence[Relay], parcels: int, direct: bool) -> list[lis
     receivers = {after.name: after.host for _, after in hops}
     with key.admitted(receivers, [before.address for before, _ in hops]) as doors:
         onward = {
-            before.name: _directions(after, doors.values[after.name], key)
+            before.name: _directions(before, after, doors.values[after.name], key)
             for before, after in hops
             if after.name in doors.values
         }
@@ -140,8 +147,9 @@ def _each(relays: Sequence[Relay], step: Callable[[Relay], Value]) -> dict[str, 
     return outcome.values
 
 
-def _directions(to: Relay, door: Door, key: ChainKey) -> list[str]:
-    return [to.address, to.host.user, door.port, door.host_key, key.private.replace("\n", "\\n")]
+def _directions(sender: Relay, to: Relay, door: Door, key: ChainKey) -> list[str]:
+    private = key.private.replace("\n", "\\n")
+    return [to.address, sender.address, to.host.user, door.port, door.host_key, private]
 
 
 def _obstacle(said: str, relay: Relay, door: Door) -> str:

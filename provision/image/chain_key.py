@@ -7,7 +7,7 @@ import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from ipaddress import IPv4Network
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 
 from cryptography.hazmat.primitives import serialization
@@ -20,7 +20,7 @@ from provision.spec import fold_hosts
 log = logging.getLogger(__name__)
 
 LIFE_SECONDS = 600
-_MOST_SENDERS = 200  # an old sshd reads no line beyond 8 kB
+_LONGEST_SOURCES = 4000  # an old sshd reads no line beyond 8 kB
 
 
 @dataclass(frozen=True)
@@ -84,14 +84,17 @@ def knows_expiry(sshd_version: str) -> bool:
 
 
 def sources(addresses: Sequence[str]) -> str:
-    """For `from=`: the addresses, or for very many the smallest network around them."""
-    if len(addresses) <= _MOST_SENDERS:
-        return ",".join(dict.fromkeys(addresses))
-    network, *others = map(IPv4Network, addresses)
-    for other in others:
-        while not other.subnet_of(network):
+    """For `from=`: the addresses, or for very many the smallest network around each family."""
+    listed = ",".join(dict.fromkeys(addresses))
+    if len(listed) <= _LONGEST_SOURCES:
+        return listed
+    around: dict[int, IPv4Network | IPv6Network] = {}
+    for one in map(ip_network, addresses):
+        network = around.get(one.version, one)
+        while not network.overlaps(one):
             network = network.supernet()
-    return str(network)
+        around[one.version] = network
+    return ",".join(map(str, around.values()))
 
 
 def _script(**values: str) -> str:

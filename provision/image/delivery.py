@@ -13,7 +13,7 @@ from provision.image import parcels, receiver
 from provision.image.chain import Relay, form_chains, pour
 from provision.image.chain_key import sweep_expired_keys
 from provision.image.identity import Image
-from provision.image.packing import packed, packing_pays, plain
+from provision.image.packing import packer_for
 from provision.image.progress import progress_bar
 from provision.image.staging import Staged
 from provision.image.supply import Origin, Supply, check_can_travel
@@ -23,6 +23,9 @@ from provision.spec import fold_hosts
 log = logging.getLogger(__name__)
 
 Value = TypeVar("Value")
+
+# One host with a bad link spoils two: the hop to it, and then the hop from it.
+FRUITLESS_ROUNDS = 3
 
 
 class Delivery:
@@ -75,10 +78,12 @@ class Delivery:
             log.warning("%s: cannot pull the image. %s", problem.where, problem.cause)
 
     def _send(self, fleet: Fleet, image: Image) -> None:
-        """Hosts whose stream was cut form a new chain. If no host was to blame, the hops were."""
-        direct, staging, staged_from = False, None, 0
+        """Hosts whose stream was cut form a new chain, until hops prove to carry nothing."""
+        staging, staged_from, fruitless = None, 0, 0
         with ExitStack() as files:
-            while relays := self._survey(self._waiting(fleet), image):
+            relays = self._survey(self._waiting(fleet), image)
+            while relays:
+                direct = fruitless == FRUITLESS_ROUNDS
                 first = min(relay.first for relay in relays)
                 if not staging or first < staged_from:
                     stage = partial(self._supply.stage, self._origin, image, first, files)
@@ -89,14 +94,16 @@ class Delivery:
                 self._pour_all(chains, staged, image)
 
                 self._failures |= {r.name: r.problems for r in relays if r.problems}
-                waiting = self._waiting(fleet)
-                if cut := [r.name for r in relays if r.name in waiting and not r.is_loaded]:
+                before, relays = relays, self._survey(self._waiting(fleet), image)
+                loaded = {relay.name for relay in before if relay.is_loaded}
+                if cut := fold_hosts(relay.name for relay in relays if relay.name not in loaded):
                     if direct:
                         fix = "Try again; the layers that have arrived are kept."
-                        raise GlmctlError(Problem("the image was cut off", fix, fold_hosts(cut)))
-                    direct = not any(relay.problems for relay in relays)
-                    way = "directly" if direct else "along a new one"
-                    log.warning("%s: the chain broke; sending the rest %s", fold_hosts(cut), way)
+                        raise GlmctlError(Problem("the image was cut off", fix, cut))
+                    is_blamed = any(relay.name in self._failures for relay in before)
+                    fruitless = 0 if is_blamed or _hops_carried(chains, relays) else fruitless + 1
+                    way = "directly" if fruitless == FRUITLESS_ROUNDS else "along a new one"
+                    log.warning("%s: the chain broke; sending the rest %s", cut, way)
 
     def _survey(self, hosts: Mapping[str, Host], image: Image) -> list[Relay]:
         def survey(host: Host) -> Relay:
@@ -127,9 +134,7 @@ class Delivery:
                 advance(len(block))
 
         def stream(head: Relay) -> Iterator[bytes]:
-            pays = packing_pays(staged, staged.layers[head.first :], head.host)
-            log.debug("%s: layers from %d on, packed: %s", head.name, head.first, pays)
-            pack = packed if pays else plain
+            pack = packer_for(sum(blob.size for blob in staged.layers[head.first :]))
             yield from parcels.stream(staged, head.first, lambda blocks: pack(counted(blocks)))
 
         def serve(chain: Sequence[Relay]) -> None:
@@ -140,6 +145,13 @@ class Delivery:
         total = sum(blob.size for chain in chains for blob in staged.layers[chain[0].first :])
         with progress_bar("Sending", total) as advance:
             fan_out({chain[0].name: chain for chain in chains}, serve).or_raise()
+
+
+def _hops_carried(chains: Sequence[Sequence[Relay]], now: Sequence[Relay]) -> bool:
+    """The first of a chain does not count: it gets on even where no hop works."""
+    held = {relay.name: relay.first for relay in now}
+    relayed = (relay for chain in chains for relay in chain[1:])
+    return any(relay.is_loaded or held.get(relay.name, 0) > relay.first for relay in relayed)
 
 
 def _in_background(work: Callable[[], Value]) -> Future[Value]:

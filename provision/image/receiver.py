@@ -41,8 +41,10 @@ def adopt(host: Host, arrival: str, image: Image, name: str) -> None:
     if arrival != name:
         engine.tag(arrival, *parse_repository_tag(name), force=True)
     for tag in partial_tags(host):
-        with suppress(APIError):  # a colleague's glmctl was first
-            engine.remove_image(tag, noprune=True)
+        part = look_for(engine, tag)
+        if part and _shared_layers(image, part) == len(part.layers):  # else another image's
+            with suppress(APIError):  # a container uses it, or it is gone already
+                engine.remove_image(tag, noprune=True)
 
 
 def partial_tags(host: Host) -> list[str]:

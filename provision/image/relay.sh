@@ -1,15 +1,18 @@
 # One host of a chain: loads the parcels of a stream, and passes the stream on as it arrives.
-# Given: $sudo, $partial. chain.py holds the other half of the dialogue, and parcels.py the format.
+# Given: $sudo, $partial, $patience.
+# chain.py holds the other half of the dialogue, and parcels.py the format.
 umask 077
-work=$(mktemp -d /dev/shm/glmctl-XXXXXXXX 2>/dev/null || mktemp -d) && cd "$work" || exit
+in_memory() { [ "$(stat -f -c %a /dev/shm)" -ge 4096 ] && mktemp -d /dev/shm/glmctl-XXXXXXXX; }
+work=$(in_memory 2>/dev/null || mktemp -d) && cd "$work" || exit # with room for two frames
 trap 'rm -rf "$work"' EXIT
 trap exit HUP PIPE TERM
 
 # Leaves descriptor 6 open to the next host, or says in the file `why` what stands in the way.
 link() {
-    read -r user && read -r port && read -r host_key && read -r key || exit
+    read -r source && read -r user && read -r port && read -r host_key && read -r key || exit
     command -v ssh >/dev/null || { echo "the host before it has no ssh" >why; return 1; }
-    [ "$(stat -f -c %T .)" = tmpfs ] || { echo "the host before it has no /dev/shm" >why; return 1; }
+    [ "$(stat -f -c %T .)" = tmpfs ] ||
+        { echo "the host before it has no room in /dev/shm" >why; return 1; }
     printf %b "$key" >key
     echo "next $host_key" >known_hosts
     mkfifo onward answer
@@ -20,7 +23,7 @@ link() {
             -o UserKnownHostsFile="$work/known_hosts" -o GlobalKnownHostsFile=/dev/null \
             -o ConnectTimeout=4 -o ServerAliveInterval=5 -o ServerAliveCountMax=4 \
             -c aes128-gcm@openssh.com,aes256-gcm@openssh.com,chacha20-poly1305@openssh.com,aes256-ctr \
-            -- "$address" relay >answer && : >passed
+            -b "$source" -- "$address" relay >answer && : >passed
         cat # the next host's end is not this one's
     } <onward >/dev/null 2>why &
     hop=$!
@@ -32,7 +35,9 @@ link() {
 }
 
 # After a failure it still reads, so that the hosts after this one are served.
+# One that hangs is left behind, as sudo takes no signal. So it must hold no other pipe open.
 load() {
+    exec <parcel >ended 2>/dev/null 4<&- 6>&-
     trap '' TERM # a layer that has arrived is kept
     if [ ! -e failed ]; then
         said=$($sudo docker load -q 2>&1)
@@ -46,30 +51,41 @@ load() {
     cat >/dev/null
 }
 
-copy() { dd bs=64K count="$1" iflag=count_bytes,fullblock status=none; }
+# Runs a command that waits for the engine alone, for at most $1 seconds.
+unless_stuck() {
+    [ -e stuck ] || timeout "$@" || [ $? != 124 ] || touch stuck failed
+}
 
+# A frame is whole before the engine gets it, so a slow sender is not taken for a stuck engine.
 unframe() {
+    frames=0 writer=
     while read -r kind size; do
         case $kind in
-        plain) copy "$size" ;;
-        gzip) copy "$size" | gzip -d ;;
-        end) return 0 ;;
+        plain) unpack=cat ;;
+        gzip) unpack='gzip -d' ;;
         *) break ;;
         esac
+        frames=$((frames + 1)) frame=frame$((frames % 2))
+        dd bs=64K count="$size" iflag=count_bytes,fullblock status=none >$frame || break
+        [ -z "$writer" ] || wait "$writer"
+        unless_stuck "$patience" $unpack <$frame >&5 &
+        writer=$!
     done
-    return 1
+    [ -z "$writer" ] || wait "$writer"
+    [ "$kind" = end ]
 }
 
 # Loads $1 parcels. Each arrives while the one before is unpacked, and ends only after it.
 take() {
     left=$1 earlier=
-    while [ "$left" -gt 0 ] && read -r tag && rm -f parcel && mkfifo parcel; do
-        load "$tag" <parcel 6>&- &
-        exec 5>parcel
-        unframe >&5 && left=$((left - 1))
+    while [ "$left" -gt 0 ] && read -r tag && rm -f parcel ended && mkfifo parcel ended; do
+        load "$tag" &
+        exec 5>parcel 7<ended
+        unframe && left=$((left - 1))
         [ -z "$earlier" ] || wait "$earlier"
-        head -c 1024 /dev/zero >&5 # the end of a tar archive
+        unless_stuck "$patience" head -c 1024 /dev/zero >&5 # the end of a tar archive
         exec 5>&-
+        unless_stuck $((patience + frames / 2)) cat <&7 & # even a slow disk unpacks 8 MB a second
         earlier=$!
     done
     [ -z "$earlier" ] || wait "$earlier"
@@ -93,5 +109,6 @@ if take "$own" && { [ "$shared" = 0 ] || tee onward | take "$shared"; }; then
 fi
 exec 6>&-
 [ "$shared" = 0 ] || wait "$hop"
+[ ! -e stuck ] || echo stuck
 [ ! -e passed ] || echo passed
 [ -z "$inbox" ] || kill "$watcher"

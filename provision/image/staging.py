@@ -7,7 +7,7 @@ import posixpath
 import re
 import tarfile
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import IO
@@ -18,6 +18,7 @@ from provision.image.engine import HERE
 from provision.image.identity import Image, fingerprint
 
 _READ_BYTES = 1 << 20
+_FAR_READ_BYTES = 8 << 20  # each read costs a round trip
 _PACKINGS = {b"\x1f\x8b\x08": "+gzip", b"\x28\xb5\x2f": "+zstd"}
 
 
@@ -52,7 +53,10 @@ def spool_file() -> IO[bytes]:
 def stage(
     tar: tarfile.TarFile, file: IO[bytes], image: Image, first: int, advance: Callable[[int], None]
 ) -> Staged:
-    """Keeps the layers from `first` on in `file`, unless that is the archive itself."""
+    """Keeps the layers from `first` on in `file`, unless that is the archive itself.
+
+    It keeps all that are packed, too: only the archive's last file tells which layers those are.
+    """
     unwanted = set(image.layers[:first]) - set(image.layers[first:])
     blobs, links = {}, {}
     for member in tar:
@@ -71,15 +75,46 @@ def stage(
         blob = find(name)
         return os.pread(file.fileno(), blob.size, blob.offset or 0)
 
+    config, names = _parts(image, content)
+    return _staged(file, config, map(find, names), image)
+
+
+def stage_by_seeking(
+    tar: tarfile.TarFile, file: IO[bytes], image: Image, first: int, advance: Callable[[int], None]
+) -> Staged:
+    """Of the layers before `first`, it reads only the start."""
+    config, names = _parts(image, lambda name: _opened(tar, name).read())
+
+    def blob(name: str) -> Blob:
+        source, offset = _opened(tar, name), None
+        block = source.read(3)
+        packing = _PACKINGS.get(block, "")
+        if name in names[first:]:
+            offset = file.tell()
+            while block:
+                _append(file, block)
+                advance(len(block))
+                block = source.read(_FAR_READ_BYTES)
+        return Blob(source.seek(0, os.SEEK_END), packing, _digest_in(name), offset)
+
+    blobs = {name: blob(name) for name in dict.fromkeys(names)}
+    return _staged(file, config, (blobs[name] for name in names), image)
+
+
+def _parts(image: Image, content: Callable[[str], bytes]) -> tuple[bytes, list[str]]:
+    """The image's configuration, and the names of its layers in the archive."""
     for entry in json.loads(content("manifest.json")):
         config = content(entry["Config"])
         said = json.loads(config)
         if fingerprint(said["rootfs"]["diff_ids"], said.get("config")) == image.fingerprint:
-            # An unpacked layer's digest is known without hashing it; each host checks it.
-            layers = zip(map(find, entry.get("Layers") or ()), image.layers, strict=True)
-            named = (b if b.packing else replace(b, digest=digest) for b, digest in layers)
-            return Staged(file, config, tuple(named))
+            return config, entry.get("Layers") or []
     raise KeyError(image.fingerprint)
+
+
+def _staged(file: IO[bytes], config: bytes, blobs: Iterable[Blob], image: Image) -> Staged:
+    # An unpacked layer's digest is known without hashing it; each host checks it.
+    layers = zip(blobs, image.layers, strict=True)
+    return Staged(file, config, tuple(b if b.packing else replace(b, digest=d) for b, d in layers))
 
 
 def _keep(
@@ -89,12 +124,10 @@ def _keep(
     unwanted: set[str],
     advance: Callable[[int], None],
 ) -> Blob:
-    source = tar.extractfile(member)
-    assert source
+    source = _opened(tar, member)
     block = source.read(_READ_BYTES)
     packing = _PACKINGS.get(block[:3], "")
-    named = re.search(r"blobs/sha256/([0-9a-f]{64})$", member.name)
-    digest = f"sha256:{named[1]}" if named else ""
+    digest = _digest_in(member.name)
     copies = file.writable() and digest not in unwanted
     hasher = hashlib.sha256() if not digest and (packing or (copies and unwanted)) else None
     offset = file.tell() if file.writable() else member.offset_data
@@ -102,9 +135,7 @@ def _keep(
         if hasher:
             hasher.update(block)
         if copies:
-            with _disk_errors():
-                file.write(block)
-                file.flush()
+            _append(file, block)
         advance(len(block))
         block = source.read(_READ_BYTES)
     digest = f"sha256:{hasher.hexdigest()}" if hasher else digest
@@ -112,6 +143,23 @@ def _keep(
         file.truncate(file.seek(offset))
         return Blob(member.size, packing, digest, None)
     return Blob(member.size, packing, digest, offset)
+
+
+def _opened(tar: tarfile.TarFile, member: tarfile.TarInfo | str) -> IO[bytes]:
+    if source := tar.extractfile(member):
+        return source
+    raise KeyError(member)
+
+
+def _digest_in(name: str) -> str:
+    named = re.search(r"blobs/sha256/([0-9a-f]{64})$", name)
+    return f"sha256:{named[1]}" if named else ""
+
+
+def _append(file: IO[bytes], block: bytes) -> None:
+    with _disk_errors():
+        file.write(block)
+        file.flush()
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 """Where the inventory's image comes from, and its layers from there."""
 
 import io
+import logging
 import tarfile
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -20,9 +21,12 @@ from provision.image.engine import local_engine
 from provision.image.identity import Image, look_for
 from provision.image.progress import progress_bar
 from provision.image.recipe import recipe_for
-from provision.image.staging import Staged, spool_file, stage
-from provision.remote import Fleet, engine_said
+from provision.image.saved_on_host import NotSaved, save_on
+from provision.image.staging import Staged, spool_file, stage, stage_by_seeking
+from provision.remote import Fleet, Host, engine_said
 from provision.spec import Inventory
+
+log = logging.getLogger(__name__)
 
 CHUNK_BYTES = 1 << 20
 # `docker save` and `docker load` say nothing while they work through a large image.
@@ -115,6 +119,9 @@ class Supply:
     def stage(self, origin: Origin, image: Image, first: int, files: ExitStack) -> Staged:
         """The layers from `first` on, saved once however many hosts need them."""
         try:
+            is_partly_far = first and origin.place != HERE
+            if is_partly_far and (staged := self._stage_from(origin.place, image, first, files)):
+                return staged
             with progress_bar("Reading", image.size) as advance, self._open(origin) as tar:
                 is_plain_file = isinstance(tar.fileobj, io.BufferedReader)
                 file = open(str(tar.name), "rb") if is_plain_file else spool_file()  # noqa: SIM115
@@ -124,21 +131,39 @@ class Supply:
             fix = "Try again. If it stays so, build, pull or save the image anew."
             raise GlmctlError(Problem(cause, fix)) from error
 
+    def _stage_from(self, host: str, image: Image, first: int, files: ExitStack) -> Staged | None:
+        """The other layers stay on that host, if it has room to save the image."""
+        try:
+            saved = save_on(self._host(host), self._one_tag, image.size, SILENCE_SECONDS)
+        except NotSaved as why:
+            log.warning("%s: fetching the whole image, as it cannot be saved there: %s", host, why)
+            return None
+        with (
+            saved,
+            tarfile.open(fileobj=saved, mode="r:") as tar,
+            progress_bar("Reading", None) as advance,
+        ):
+            return stage_by_seeking(tar, files.enter_context(spool_file()), image, first, advance)
+
+    @property
+    def _one_tag(self) -> str:
+        """With no tag, Docker would save every tag of the repository."""
+        return self.name if ":" in self.name.rpartition("/")[2] else f"{self.name}:latest"
+
     def _engine(self, place: str) -> docker.APIClient:
-        if place == HERE and self._local:
-            return self._local
-        node = next(node for node in self._inventory.nodes if node.name == place)
-        return self._fleet.connect([node]).or_raise(BadInput)[place].engine
+        return self._local if place == HERE and self._local else self._host(place).engine
+
+    def _host(self, name: str) -> Host:
+        node = next(node for node in self._inventory.nodes if node.name == name)
+        return self._fleet.connect([node]).or_raise(BadInput)[name]
 
     def _open(self, origin: Origin) -> tarfile.TarFile:
         if self._spec.archive:
             return tarfile.open(self._spec.archive)
         engine = self._engine(origin.place)
-        # With no tag, Docker would save every tag of the repository.
-        name = self.name if ":" in self.name.rpartition("/")[2] else f"{self.name}:latest"
         usual, engine.timeout = engine.timeout, SILENCE_SECONDS
         try:
-            chunks = engine.get_image(name, CHUNK_BYTES)
+            chunks = engine.get_image(self._one_tag, CHUNK_BYTES)
         finally:
             engine.timeout = usual
         saved = cast(IO[bytes], SimpleNamespace(read=lambda _: next(chunks, b"")))

@@ -1,5 +1,6 @@
 """`image build` and `image sync`."""
 
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from provision.cluster.apply import apply, make_plan
@@ -41,9 +42,11 @@ def image_sync(
     inventory: Inventory, *, dry_run: bool = False, trust: Trust | None = None
 ) -> Changes:
     """Put the image on the hosts that lack it. This machine's copy wins, where it has one."""
-    with Fleet(trust) as fleet:
+    with Fleet(trust) as fleet, ExitStack() as locks:
         supply = Supply(inventory, fleet)
-        facts, _ = gather(inventory, fleet, image=supply.name, patient=False)
+        facts, _ = gather(
+            inventory, fleet, image=supply.name, locks=None if dry_run else locks, patient=False
+        )
         want = blueprint(inventory, facts, supply, prefer_local=True)
         if problems := check_room(want, facts):
             raise BadInput(*problems)

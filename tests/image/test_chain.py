@@ -3,6 +3,7 @@
 import io
 import random
 import tarfile
+import threading
 import time
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from provision.image import chain, parcels
 from provision.image.archive import image_in
 from provision.image.chain import Relay, form_chains, pour
 from provision.image.chain_key import ChainKey, knows_expiry, sources, sweep_expired_keys
-from provision.image.packing import is_slower, packed
+from provision.image.packing import packed
 from provision.image.staging import stage
 from provision.remote import Fleet
 from tests.support.images import saved_image
@@ -21,7 +22,9 @@ from tests.support.sshd import LOOPBACK, Site, wait_for
 CONTENTS = [b"text " * 100_000, random.Random(0).randbytes(300_000)]
 DOCKER = """sudo=; docker() {
     [ ! -e ~/full ] || { echo no space left on device; return 1; }
+    while [ -e ~/deaf ]; do sleep 0.1; done
     cat >"$(mktemp ~/loaded/$(date +%s%N)XXX)"
+    while [ -e ~/endless ]; do sleep 0.1; done
 }
 """
 
@@ -53,8 +56,10 @@ def keys(site, tmp_path):
             link.unlink(missing_ok=True)
             link.symlink_to(target)
         (tmp_path / str(server.port)).mkdir()
-        (home / "full").unlink(missing_ok=True)
-    return file
+    yield file
+    for server in site.servers:
+        for fault in ("full", "deaf", "endless"):
+            server.authorized_keys.with_name(fault).unlink(missing_ok=True)
 
 
 @pytest.fixture
@@ -110,6 +115,43 @@ def test_a_full_disk_fails_no_later_host(site, hosts, staged):
     assert "no space left" in second.problems[0].cause
 
 
+@pytest.mark.parametrize("fault", ["deaf", "endless"])
+def test_a_host_whose_engine_hangs_gives_up_alone(site, hosts, staged, monkeypatch, fault):
+    site.servers[1].authorized_keys.with_name(fault).touch()
+    start = Relay.start
+
+    def start_impatiently(relay, onward):
+        with one_at_a_time, monkeypatch.context() as patch:
+            patch.setattr(chain, "PATIENCE_SECONDS", 1 if relay.name == "gpu1" else 60)
+            start(relay, onward)
+
+    one_at_a_time = threading.Lock()
+    monkeypatch.setattr(Relay, "start", start_impatiently)
+    _, relays = send(hosts, staged)
+    assert [relay.is_loaded for relay in relays] == [True, False, True]
+    assert [(p.where, p.cause) for relay in relays for p in relay.problems] == [
+        ("gpu1", "`docker load` hangs")
+    ]
+    assert loaded(site.servers[2]) == archives(staged)
+
+
+def test_a_stream_that_times_out_blames_no_host(hosts, staged):
+    def stream():
+        yield b"".join(parcels.stream(staged, 0, packed))[:200_000]
+        raise TimeoutError
+
+    (relays,) = form_chains([Relay(host, LOOPBACK, 0) for host in hosts.values()], 3, direct=False)
+    pour(stream(), relays)
+    assert [(relay.is_loaded, relay.problems) for relay in relays] == [(False, [])] * 3
+
+
+def test_a_host_dials_from_its_cluster_address(hosts):
+    """Left to itself, it would dial from 127.0.0.1, which the key is not let in from."""
+    relays = [Relay(hosts["gpu0"], "127.0.0.2", 0), Relay(hosts["gpu1"], LOOPBACK, 0)]
+    assert form_chains(relays, 1, direct=False) == [relays]
+    pour([], relays)
+
+
 def test_a_cut_stream_blames_no_host_and_keeps_whole_layers(site, hosts, staged):
     _, relays = send(hosts, staged, cut=200_000)
     assert [(relay.is_loaded, relay.problems) for relay in relays] == [(False, [])] * 3
@@ -153,12 +195,10 @@ def test_only_expired_keys_are_swept(keys, hosts):
     assert keys.read_bytes() == kept
 
 
-def test_a_link_is_measured_against_the_compressor(hosts):
-    assert not is_slower(hosts["gpu0"], 1)
-    assert is_slower(hosts["gpu0"], float("inf"))
-
-
 def test_what_an_old_sshd_can_read():
     assert knows_expiry("SSH-2.0-OpenSSH_10.0p2")
     assert not knows_expiry("SSH-2.0-OpenSSH_7.4")
     assert sources([f"10.1.{n // 250}.{n % 250}" for n in range(1000)]) == "10.1.0.0/22"
+    assert sources([*(f"fd00::{n:x}" for n in range(1000)), "10.0.0.1"]) == "fd00::/118,10.0.0.1/32"
+    long = [f"fd00:1111:2222:3333:4444:5555:6666:10{n:02x}" for n in range(200)]
+    assert sources(long) == "fd00:1111:2222:3333:4444:5555:6666:1000/120"

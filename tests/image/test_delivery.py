@@ -1,8 +1,5 @@
-"""Staging, and the choice between a registry and the chain. Hosts and engines are stand-ins."""
+"""The choice between a registry, a chain and direct sending. Hosts and engines are stand-ins."""
 
-import gzip
-import random
-import tarfile
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from types import SimpleNamespace
@@ -10,16 +7,16 @@ from types import SimpleNamespace
 import pytest
 
 from provision.errors import GlmctlError
+from provision.image import delivery as rounds
 from provision.image import receiver
 from provision.image.archive import image_in
 from provision.image.delivery import Delivery
 from provision.image.engine import HERE
-from provision.image.packing import packed
-from provision.image.staging import spool_file, stage
+from provision.image.parcels import PARTIAL_REPOSITORY
 from provision.image.supply import Origin, Supply
 from provision.remote import Result
 from provision.spec import ImageSpec
-from tests.support.images import saved_image, tarred
+from tests.support.images import saved_image
 
 DIGEST = "sha256:" + "a" * 64
 
@@ -27,20 +24,7 @@ DIGEST = "sha256:" + "a" * 64
 @pytest.fixture
 def archive(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    return saved_image(tmp_path / "a.tgz", "a:1", [bytes(1_000_000), b"new"], "gz")
-
-
-def test_a_layer_that_every_host_has_is_not_kept(archive):
-    with tarfile.open(archive) as tar, spool_file() as file:
-        staged = stage(tar, file, image_in(archive, None)[1], 1, lambda _: None)
-        assert b"".join(staged.read(staged.layers[1], 1000)) == tarred({"file1": b"new"})
-        assert file.tell() < 20_000
-
-
-def test_only_what_shrinks_is_packed():
-    text, noise = b"text" * 10_000, random.Random(0).randbytes(40_000)
-    (kind, content), other = packed([text, noise])
-    assert (kind, gzip.decompress(content), other) == ("gzip", text, ("plain", noise))
+    return saved_image(tmp_path / "a.tgz", "a:1", [b"old", b"new"], "gz")
 
 
 def supply_of(name, monkeypatch):
@@ -98,3 +82,68 @@ def test_hosts_that_cannot_pull_are_left_to_the_chain(archive, monkeypatch, capl
 def test_a_digest_cannot_travel_along_the_chain(archive, monkeypatch):
     with pytest.raises(GlmctlError, match=r"gpu3: .* is named by a digest"):
         deliver(f"hub.example/a@{DIGEST}", archive, monkeypatch, ["gpu3"])
+
+
+def copies_sent(monkeypatch, carries):
+    """How many chains each round feeds, to 50 hosts that lack 8 layers.
+
+    `carries(round, before, after)` is how many parcels get from one host's number to another's.
+    """
+    fleet = {f"gpu{n}": SimpleNamespace(name=f"gpu{n}", number=n) for n in range(50)}
+    held, copies = dict.fromkeys(fleet, 0), []
+
+    def pour_all(self, chains, *_):
+        copies.append(len(chains))
+        for chain in chains:
+            parcels, before = 9, None
+            for relay in chain:
+                parcels = min(parcels, carries(len(copies), before, relay.host.number))
+                held[relay.name] += parcels
+                relay.is_loaded, before = held[relay.name] >= 9, relay.host.number
+            self._note_served(relay.name for relay in chain if relay.is_loaded)
+
+    def form_chains(relays, _, direct):
+        return [[relay] for relay in relays] if direct else [relays]
+
+    monkeypatch.setattr(rounds, "form_chains", form_chains)
+    monkeypatch.setattr(rounds, "sweep_expired_keys", lambda _: None)
+    monkeypatch.setattr(receiver, "layers_held", lambda host, _: held[host.name])
+    monkeypatch.setattr(Delivery, "_pour_all", pour_all)
+    supply = SimpleNamespace(stage=lambda *_: None)
+    delivery = Delivery(supply, Origin("copy", HERE), dict.fromkeys(fleet, ""))
+    delivery._send(fleet, SimpleNamespace(layers=range(8)))
+    assert min(held.values()) >= 9
+    return copies
+
+
+@pytest.mark.parametrize(
+    ("carries", "copies"),
+    [
+        pytest.param(lambda n, a, b: 0 if (n, b) == (1, 1) else 9, [1, 1], id="one reset hop"),
+        pytest.param(lambda n, a, b: 0 if a is not None and 1 in (a, b) else 9, [1] * 3, id="host"),
+        pytest.param(lambda n, a, b: 2, [1] * 5, id="cut again and again, but getting on"),
+        pytest.param(lambda n, a, b: 9 if a is None else 0, [1, 1, 1, 47], id="no hop works"),
+    ],
+)
+def test_hosts_are_sent_to_directly_only_if_hops_carry_nothing(monkeypatch, carries, copies):
+    assert copies_sent(monkeypatch, carries) == copies
+
+
+def test_a_transfer_that_gets_nowhere_ends(monkeypatch):
+    with pytest.raises(GlmctlError, match=r"gpu\[0-49\]: the image was cut off"):
+        copies_sent(monkeypatch, lambda *_: 0)
+
+
+def test_the_parts_of_another_image_stay(archive, monkeypatch):
+    image = image_in(archive, None)[1]
+    old, new = image.layers
+    parts = {"a": (old,), "b": (old, new), "c": (old, DIGEST), "d": (old, new, DIGEST), "e": (new,)}
+    held = {f"{PARTIAL_REPOSITORY}:{tag}": replace(image, layers=parts[tag]) for tag in parts}
+    engine = SimpleNamespace(
+        images=lambda _: [{"RepoTags": list(held)}],
+        tag=lambda *_, force: None,
+        remove_image=lambda tag, noprune: held.pop(tag),
+    )
+    monkeypatch.setattr(receiver, "look_for", lambda _, name: held[name])
+    receiver.adopt(SimpleNamespace(engine=engine), f"{PARTIAL_REPOSITORY}:b", image, "a:1")
+    assert [tag[-1] for tag in held] == ["c", "d", "e"]

@@ -9,6 +9,7 @@ from contextlib import closing
 
 import pytest
 
+from provision.cluster.lock import FOLDER
 from provision.lab.engine import connect
 from tests.support.faults import throttled, while_
 from tests.support.glmctl import Cluster, eventually
@@ -145,6 +146,54 @@ def test_the_containerd_store_as_source_and_with_layers_packed_otherwise(mixed, 
     assert second.run("docker run --rm --network none new:1 ls /new") == "/new"
     assert "new:1" in images(second)
     assert glmctl.json("image sync")["changes"] == []
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("source", [0, 1], ids=["classic", "containerd"])
+def test_an_edit_on_a_host_is_all_that_leaves_it(mixed, tmp_path, source):
+    builder, name = mixed.hosts[source], f"edited:{source}"
+    glmctl = describe(mixed, tmp_path, noise(9, 12), noise(10))
+    glmctl("image", "sync")
+    builder.run("head -c 1000000 /dev/urandom >/tmp/edit")
+    builder.run(f"docker create --name {source}-edit {NAME} x")
+    builder.run(f"docker cp /tmp/edit {source}-edit:/ && docker commit {source}-edit {name}")
+    builder.run(f"docker rm {source}-edit")
+    before = sent_bytes(builder)
+    said, _ = sync(glmctl.describe(3, image=name))
+    assert "warning" not in said
+    assert round((sent_bytes(builder) - before) / MB) == 1
+    assert builder.run("ls -A /var/tmp") == ""
+    assert glmctl.json("image sync")["changes"] == []
+    forget(mixed.hosts, f"{name} {NAME}")
+
+
+@pytest.mark.long
+def test_a_reset_hop_is_mended_by_a_new_chain(mixed, tmp_path):
+    first, second, third = mixed.hosts
+    glmctl = describe(mixed, tmp_path, noise(11), noise(12, 6))
+    rule = f"INPUT -s {first.address} -p tcp --dport 22 -j REJECT --reject-with tcp-reset"
+    before = sent_bytes(second)
+    with throttled(first, 0.016):
+        process = glmctl.start("image", "sync")
+        eventually(lambda: any("partial" in name for name in images(third)))
+        with while_(second, f"iptables -I {rule}", f"iptables -D {rule}"):
+            _, said = process.communicate(timeout=120)
+    assert process.returncode == 0, said
+    assert "the chain broke; sending the rest along a new one" in said
+    assert sent_bytes(second) - before > 7 * MB
+    assert all(NAME in images(host) for host in mixed.hosts)
+    forget(mixed.hosts, NAME)
+
+
+@pytest.mark.long
+def test_a_sync_keeps_off_a_host_that_another_glmctl_has_locked(mixed, tmp_path):
+    glmctl, (first, *_) = describe(mixed, tmp_path, noise(13), hosts=1), mixed.hosts
+    hold = f"touch /tmp/hold; mkdir -p {FOLDER}; exec 9<{FOLDER}; flock 9; "
+    hold += "while [ -e /tmp/hold ]; do sleep 0.1; done >/dev/null 2>&1 &"
+    with while_(first, hold, "rm /tmp/hold"):
+        assert glmctl.json("image sync", "--dry-run")["changes"]
+        assert "is at work here" in glmctl("image", "sync", code=2).stderr
+    assert NAME not in images(first)
 
 
 @pytest.mark.long
