@@ -12,10 +12,11 @@ from provision.image.parcels import BLOCK_BYTES, Packer
 
 WORKERS = min(8, max(1, (os.cpu_count() or 1) // 2))  # SSH needs a core too
 FAST_BYTES_PER_SECOND = 75e6  # half of what one core of a host gunzips
-GAIN = 1.2  # a near tie is not worth the hosts' time
+GAIN = 1.5  # on busy cores, paces scatter by nearly as much
 _SMALL_BYTES = 8 << 20  # packed sooner than a pace is measured
 _SAMPLE_BYTES = 32 << 10
-_LONGEST_REST = 32  # in stretches
+_PLAIN_STRETCH_BYTES = 3 * BLOCK_BYTES
+_SHORTEST_REST_SECONDS, _LONGEST_REST_SECONDS = 2, 32  # of plain sending before a trial
 
 
 def packer_for(size: int) -> Packer:
@@ -28,15 +29,19 @@ def _choices() -> Generator[bool, float, None]:
     A slow engine or busy cores hold a stream up just as a slow link does, so only a trial tells
     whether packing helps. Plain counts at its best, and the loser is tried again ever more rarely.
     """
-    best_plain, rest, run = 0.0, 1, 8
+    best_plain, rest, run = 0.0, _SHORTEST_REST_SECONDS, 8
     while True:
-        for _ in range(rest):
-            best_plain = max(best_plain, (yield False))
+        rested = 0.0
+        while rested < rest:
+            pace = yield False
+            best_plain = max(best_plain, pace)
+            rested += _PLAIN_STRETCH_BYTES / pace
         if best_plain < FAST_BYTES_PER_SECOND:
             wins = 0
             while wins < run and (yield True) >= GAIN * best_plain:
                 wins += 1
-            rest = 1 if wins > 1 else min(4 * rest, _LONGEST_REST)  # buffers can fake one win
+            has_paid = wins > 1  # buffers can fake one win
+            rest = _SHORTEST_REST_SECONDS if has_paid else min(4 * rest, _LONGEST_REST_SECONDS)
             run = max(run, 2 * wins)
 
 
@@ -67,7 +72,7 @@ class _Pacer:
 
     @property
     def _is_stretch_over(self) -> bool:
-        return self._bytes >= BLOCK_BYTES * (4 * WORKERS if self._packs else 3)
+        return self._bytes >= (4 * WORKERS * BLOCK_BYTES if self._packs else _PLAIN_STRETCH_BYTES)
 
 
 def plain(blocks: Iterable[bytes]) -> Iterator[tuple[str, bytes]]:

@@ -61,6 +61,11 @@ def test_a_slow_engine_or_compressor_costs_only_trials(send, speeds):
     assert seconds < 1.05 * at(25)
 
 
+def test_a_slow_first_second_is_not_taken_for_the_link(send):
+    _, kinds = send(link=35, compressor=35, stall=lambda block: block == 0)
+    assert kinds.count("gzip") <= 12
+
+
 def test_a_busy_start_does_not_decide_for_the_whole_stream(send):
     _, kinds = send(link=200, stall=lambda block: block < 3)
     assert "gzip" in kinds[:40]
