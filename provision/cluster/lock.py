@@ -52,6 +52,6 @@ def _take(host: Host) -> Process:
         return process
     result = process.finish()
     if result.code == 75:
-        cause = "another `swarm up` or `swarm down` is at work here, or the host is listed twice"
+        cause = "another glmctl is at work here, or the host is listed twice"
         raise BadInput(Problem(cause, "Wait for it to end, and try again."))
     raise BadInput(Problem(f"cannot be locked: {result.complaint}", "Install util-linux there."))
