@@ -37,7 +37,7 @@ def is_free(host: Host, wait: int) -> bool:
             with lock.locked({host.name: host}):
                 return True
         except BadInput as error:
-            assert "gpu01: another `swarm up`" in str(error)
+            assert "gpu01: another glmctl" in str(error)
             return False
 
 
