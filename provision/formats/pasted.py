@@ -6,6 +6,8 @@ from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
+from provision.formats.stamps import PROCESS, TIME
+
 CUT = "…"  # ends a last line that may have lost digits, so that no pattern takes them as whole
 _ENDINGS = ("\n", "|", "%", " W", "MiB", "]")
 # A paste drops the ESC byte, or spells it out, and leaves the rest of the code.
@@ -16,6 +18,7 @@ _CODE = re.compile(
 _INVISIBLE = re.compile("[\u200b\ufeff]")
 _SPACE = re.compile("[\u00a0\u2002-\u200a\u202f\u3000]|&nbsp;")
 _FENCE = re.compile(r"(?m)^[> \t]*(?:```|~~~)[\w-]*[ \t]*$\n?|```")
+_STAMP = re.compile(rf"{TIME}(?:(?P<host>[\w.-]{{1,253}}) {PROCESS} ?)?")
 _PREFIX = re.compile(
     r"""(?: \[(?P<fabric>[\w.@-]+)\]\ out:
           | \[[^]]{0,99}\](?:<std(?:out|err)>)?:         # torchrun and mpirun
@@ -61,7 +64,9 @@ def lines_of(output: str) -> list[str]:
 
 def _labelled(text: str) -> list[_Line]:
     text = _SPACE.sub(" ", _INVISIBLE.sub("", _CODE.sub("", text)))
-    lines = list(map(_Line, _FENCE.sub("", re.sub(r"\r\r?\n?", "\n", text)).split("\n")))
+    raw = _FENCE.sub("", re.sub(r"\r\r?\n?", "\n", text)).split("\n")
+    stamps = list(map(_STAMP.match, raw))
+    lines = [_Line(line[s.end() :] if s else line) for line, s in zip(raw, stamps, strict=True)]
     for _ in range(4):  # prefixes nest: a quotation of pdsh's output of srun's
         prefixes = _shared_prefixes([line.text for line in lines])
         if not prefixes:
@@ -70,7 +75,11 @@ def _labelled(text: str) -> list[_Line]:
             rest, host, task = lines[at]
             host = host or prefix["fabric"] or prefix["pdsh"]
             lines[at] = _Line(rest[prefix.end() :], host, task or prefix["task"] or "")
-    return lines
+    # The journal's host is only where the launcher ran, if that names hosts of its own.
+    return [
+        line._replace(host=line.host or stamp["host"]) if stamp else line
+        for line, stamp in zip(lines, stamps, strict=True)
+    ]
 
 
 def _shared_prefixes(lines: Sequence[str]) -> dict[int, re.Match[str]]:

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import zlib
 from collections.abc import Iterator
 from dataclasses import replace
@@ -14,10 +15,11 @@ from provision.formats.logs.text import BLOCK
 
 _GZIP = b"\x1f\x8b"
 _OTHER_ARCHIVES = {
-    b"PK\x03\x04": "zip",
-    b"\xfd7zXZ": "xz",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"BZh91AY": "bzip2",
+    "zip": rb"PK\x03\x04",
+    "xz": rb"\xfd7zXZ",
+    "zstd": rb"\x28\xb5\x2f\xfd",
+    "bzip2": rb"BZh\d1AY",
+    "tar": rb"(?s).{257}ustar[ \0]",  # its logs would pass for one that restarts
 }
 
 
@@ -25,7 +27,13 @@ def pieces_of(file: io.BufferedReader) -> Iterator[bytes]:
     """Unpacked if it is gzip. Raises EOFError where that is cut short, after what precedes it."""
     stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
     try:
-        yield from iter(lambda: stream.read1(BLOCK), b"")  # `read` would lose what precedes a cut
+        head = stream.read1(BLOCK)  # `read` would lose what precedes a cut
+        for kind, magic in _OTHER_ARCHIVES.items():
+            if re.match(magic, head):
+                cause = f"this is a {kind} archive, and only gzip is read directly"
+                raise BadInput(Problem(cause, "Unpack it first.", str(file.name)))
+        yield head
+        yield from iter(lambda: stream.read1(BLOCK), b"")
     except (gzip.BadGzipFile, zlib.error) as error:
         cause = f"the gzip data is damaged: {error}"
         raise BadInput(Problem(cause, "Copy the log again.", str(file.name))) from error
@@ -35,11 +43,6 @@ def read_log(path: Path) -> TrainingLog:
     reader = LogReader()
     try:
         with path.open("rb") as file:
-            head = file.peek(8)
-            for magic, kind in _OTHER_ARCHIVES.items():
-                if head.startswith(magic):
-                    fix = "Unpack it first. Only gzip is read directly."
-                    raise BadInput(Problem(f"this is a {kind} archive", fix, str(path)))
             for data in pieces_of(file):
                 reader.feed(data)
     except EOFError:

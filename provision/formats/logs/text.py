@@ -4,6 +4,8 @@ import math
 import re
 from collections.abc import Iterator
 
+from provision.formats.stamps import PROCESS, TIME
+
 BLOCK = 1 << 20
 LONGEST_RECORD = 4096
 NUMBER = rb"[-+]?(?:\d{1,20}(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf))"
@@ -11,8 +13,10 @@ NUMBER = rb"[-+]?(?:\d{1,20}(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf))"
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 _HOLE = re.compile(rb"\0\0\0\0+")  # what a crash leaves in a file
 _OPENING = re.compile(rb"iteration +\d+ */|\{.loss|\[\d{4}-")
-# pdsh and srun, torchrun, mpirun; perhaps behind Docker's timestamp.
-_SPEAKER = re.compile(rb" *(?:\d{4}-\S+Z +)?([\w.-]{1,64}: |\[[\w,]{1,32}\](?:<std\w+>)?:)+")
+_SPEAKER = re.compile(
+    rf" *(?:{TIME}(?:(\S+) {PROCESS})?)? *".encode()
+    + rb"((?:[\w.-]{1,64}: |\[[\w,]{1,32}\](?:<std\w+>)?:)*)"  # pdsh and srun, torchrun, mpirun
+)
 
 
 class Blocks:
@@ -50,9 +54,9 @@ class Blocks:
 
 
 def speaker(prefix: bytes) -> bytes:
-    """The host or rank that a launcher names at the start of a line, if any."""
+    """The host or rank that a launcher or the journal names at the start of a line, if any."""
     found = _SPEAKER.match(prefix)
-    return found[0].rpartition(b"Z ")[2] if found else b""
+    return b"".join(found.groups(b"")) if found else b""
 
 
 def line_before(text: bytes, position: int) -> bytes:

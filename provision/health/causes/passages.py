@@ -3,6 +3,8 @@
 import re
 from collections import Counter
 
+from provision.formats.stamps import untimed
+
 _IGNORED = b"Exception ignored "
 _FRAME = re.compile(rb"\s|Traceback \(most recent call last\)")
 _EXCEPTION = re.compile(rb"[\w.]+(?::|\s*$)")
@@ -23,7 +25,7 @@ class IgnoredExceptions:
         if self._open or _IGNORED in block:
             start = 0
             for line in block.split(b"\n"):
-                if line and self._claims(line):
+                if line and self._claims(untimed(line)):
                     starts.add(start)
                 start += len(line) + 1
         return starts

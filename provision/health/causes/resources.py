@@ -78,7 +78,7 @@ RESOURCES = (
             r"killed by signal: Killed",
             r"exited on signal 9\b",
             r"exited with (?:exit )?code 137\b",
-            r"Killed(?:(?<![^\n]Killed)|(?<=: Killed)|(?<=\d Killed))(?: *$|  )",  # by a shell
+            r"Killed(?:(?<![^\n]Killed)|(?<=: Killed)|(?<=[\dZ] Killed))(?: *$|  )",  # by a shell
             r"MemoryError(?<!OutOfMemoryError)(?::|$)",
         ),
     ),

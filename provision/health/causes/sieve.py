@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from provision.formats.logs.text import LONGEST_RECORD
+from provision.formats.stamps import untimed
 from provision.health.causes.cause import Cause, Weight
 from provision.health.causes.table import CAUSES, NOISE
 
@@ -74,6 +75,6 @@ def _lines_with(sign: Sign, block: bytes) -> Iterator[tuple[int, bytes]]:
         if len(line) > 2 * LONGEST_RECORD:  # keep who says it, and what
             near = max(start + 256, found.start() - 256)
             line = line[:256] + b" " + block[near : min(end, near + LONGEST_RECORD)]
-        if not _NOISE.search(line):
+        if not _NOISE.search(untimed(line)):
             count += 1
             yield start, line.rstrip()

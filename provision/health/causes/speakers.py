@@ -5,13 +5,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from provision.formats.stamps import PROCESS, SYSLOG_TIME, TIME
+
 _NAME = r"([A-Za-z0-9][\w.-]{0,99})"
-_TIME = r"(?:\d{4}-\d\d-\d\dT\S+ +|\[\d{4}-[^\]]{1,30}\] +)?"
-_PREFIX = re.compile(rf" *{_TIME}(?:pdsh@\S+ )?{_NAME}: (.*)")  # pdsh, and glmctl itself
+_STAMP = rf"(?:{TIME}(?:\S+ {PROCESS})? *|\[\d{{4}}-[^\]]{{1,30}}\] +)?"
+_PREFIX = re.compile(rf" *{_STAMP}(?:pdsh@\S+ )?{_NAME}: (.*)")  # pdsh, and glmctl itself
 _OTHER_PLACES = [
     re.compile(pattern)
     for pattern in (
-        rf"^ *(?:\w{{3}} +\d+ [\d:.]{{8,}}|\d{{4}}-\d\d-\d\dT\S+) {_NAME} [\w.@/-]+(?:\[\d+\])?: ",
+        rf"^ *{TIME}{_NAME} (?:{PROCESS}|kernel:) ",  # the journal
+        rf"^ *{SYSLOG_TIME} {_NAME} [\w.@/-]+: ",
         r"(?:^|(?<=[ \]:]))([A-Za-z0-9-][\w.-]{0,99}):\d+:\d+ \[\d+\] ",  # NCCL
         rf"^fatal: \[{_NAME}\]",  # Ansible
         rf"\w@{_NAME}: Permission denied",

@@ -14,6 +14,7 @@ from provision.formats.logs import LogReader, read_log
 from provision.formats.logs.text import BLOCK
 from tests.formats.logs import writing
 from tests.formats.logs.writing import bar, engine, glm, numbers, read, timer, trainer
+from tests.support.images import tarred
 
 STEPS = range(10, 60, 10)
 SELF_TIMED = [
@@ -107,7 +108,13 @@ def test_a_cut_gzip_is_read_as_far_as_it_goes(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(None, "No such file"), (b"\x1f\x8b" + b"x" * 30, "damaged"), (b"PK\x03\x04", "zip archive")],
+    [
+        (None, "No such file"),
+        (b"\x1f\x8b" + b"x" * 30, "damaged"),
+        (b"PK\x03\x04", "zip archive"),
+        (tarred({"a.log": glm(1).encode()}, "gz"), "tar archive"),
+    ],
+    ids=["absent", "damaged", "zip", "tar"],
 )
 def test_an_unreadable_file_is_bad_input(tmp_path, content, words):
     if content:
