@@ -53,8 +53,7 @@ class Operator:
 
     @functools.cached_property
     def keyring(self) -> "Keyring":
-        from provision.remote import Keyring
-        from provision.remote.prompt import HiddenPrompt
+        from provision.remote import HiddenPrompt, Keyring
 
         return Keyring(HiddenPrompt() if sys.stdin and sys.stdin.isatty() else None)
 

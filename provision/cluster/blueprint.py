@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from ipaddress import IPv4Network
 from itertools import islice
+from typing import TYPE_CHECKING
 
 from provision.accelerators import ACCELERATORS, Accelerator, Grant, Hardware
 from provision.cluster import names
@@ -13,8 +14,10 @@ from provision.cluster.facts import Facts, HostFacts
 from provision.cluster.names import Names, digest
 from provision.cluster.rdma import training_ports
 from provision.formats.rdma import Port
-from provision.image.supply import Origin, Supply
 from provision.spec import Inventory, Node, overlay_addresses
+
+if TYPE_CHECKING:  # they bring the Docker SDK, which `launch` and `topo` can do without
+    from provision.image.supply import Origin, Supply
 
 # Away from Docker's own pools, and from where most sites start numbering.
 POOLS = ("10.213.0.0/16", "172.29.0.0/16", "192.168.192.0/18", "100.119.0.0/16")
@@ -55,8 +58,8 @@ class Blueprint:
     members: tuple[Member, ...]
     managers: tuple[str, ...]
     overlay: Overlay | None  # None on the hosts' own network
-    supply: Supply
-    origin: Origin
+    supply: "Supply"
+    origin: "Origin"
     keys: Mapping[str, bytes] = field(repr=False)
     records_host: str | None  # None where `storage` holds the records
     custodian: Account = None  # who writes them there
@@ -76,7 +79,11 @@ class Blueprint:
 
 
 def draw(
-    inventory: Inventory, facts: Facts, supply: Supply, origin: Origin, keys: Mapping[str, bytes]
+    inventory: Inventory,
+    facts: Facts,
+    supply: "Supply",
+    origin: "Origin",
+    keys: Mapping[str, bytes],
 ) -> Blueprint:
     members = tuple(_member(inventory, node, facts.hosts[node.name]) for node in inventory.nodes)
     # The records stay where they are when the hosts are put in another order.

@@ -52,12 +52,3 @@ def retried(action: Callable[[], Value], seconds: float) -> Value:
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.25)
-
-
-def wait_until(condition: Callable[[], object], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not condition():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.1)
-    return True

@@ -1,6 +1,5 @@
 """What would make `swarm up` fail or do harm, found before anything is changed."""
 
-import logging
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
@@ -13,8 +12,6 @@ from provision.errors import Problem
 from provision.remote import merged
 from provision.spec import Inventory, fold_hosts, overlay_addresses
 
-log = logging.getLogger(__name__)
-
 OLDEST_ENGINE = (20, 10)
 WORKING_ROOM_BYTES = 64 << 20
 SWARM_PORTS = (2377, 7946)
@@ -25,9 +22,6 @@ Check = Callable[[Blueprint, Member, HostFacts], Findings]
 
 
 def check_hosts(want: Blueprint, facts: Facts) -> list[Problem]:
-    """What is refused. What is only unwise is logged as a warning."""
-    for advice in outgrown_overlay(want.inventory):
-        log.warning("%s. %s", advice.cause, advice.fix)
     problems = run_checks(CHECKS, want, facts)
     return merged([*foreign_swarms(want, facts), *problems, *shared_addresses(want)])
 
@@ -75,6 +69,7 @@ def foreign_swarms(want: Blueprint, facts: Facts) -> Iterator[Problem]:
 
 
 def outgrown_overlay(inventory: Inventory) -> Iterator[Problem]:
+    """Unwise, but no reason to refuse."""
     hosts = len(inventory.nodes)
     needed = overlay_addresses(hosts)
     if inventory.network.mode == "overlay" and needed > OVERLAY_ADDRESSES:

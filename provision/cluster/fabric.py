@@ -3,16 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from provision.accelerators import ACCELERATORS
+from provision.cluster.blueprint import Blueprint
 from provision.cluster.rdma import gid_dispute, is_roce, label, lacks_gid
 from provision.formats.rdma import Port
 from provision.jobs import FABRICS
 from provision.spec import Inventory, Node, fold_hosts
-
-if TYPE_CHECKING:  # it brings the Docker SDK, which `launch` can do without
-    from provision.cluster.blueprint import Blueprint
 
 # Found by address in each container; "=" asks NCCL for that name and not a prefix.
 INTERFACE_ENV = {"GLOO_SOCKET_IFNAME": "{}", "NCCL_SOCKET_IFNAME": "={}"}
@@ -81,7 +79,7 @@ class NetworkSettings:
         )
 
 
-def network_of(want: "Blueprint") -> NetworkSettings:
+def network_of(want: Blueprint) -> NetworkSettings:
     wirings = (Wiring(m.node, None if want.overlay else m.interface, m.rdma) for m in want.members)
     return NetworkSettings.of(want.inventory, wirings)
 

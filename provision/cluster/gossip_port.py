@@ -6,9 +6,8 @@ once, and now and then if only one peer is there to hear it. Only a restart free
 
 import logging
 
-from provision.cluster.change import wait_until
 from provision.errors import BadInput
-from provision.remote import Host, root_script
+from provision.remote import Host, root_script, wait_until
 
 log = logging.getLogger(__name__)
 

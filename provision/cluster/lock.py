@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from provision.errors import BadInput, Problem
-from provision.remote import Host, Process, fan_out
+from provision.remote import Host, Process, fan_out, in_background
 
 WAIT_SECONDS = 10
 RENEW_SECONDS = 20
@@ -31,7 +31,7 @@ def locked(hosts: Mapping[str, Host]) -> Iterator[None]:
             outcome = fan_out({name: hosts[name] for name in names}, _take)
             held += outcome.values.values()
             outcome.or_raise(BadInput)
-        threading.Thread(target=_renew, args=(held, released), daemon=True).start()
+        in_background(lambda: _renew(held, released))
         yield
     finally:
         released.set()

@@ -31,7 +31,7 @@ def program_files() -> dict[str, bytes]:
     """The same bytes on every machine, so that a colleague's `swarm up` finds nothing to do."""
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as archive:
-        sources = {f"node/{path.name}": path.read_text() for path in NODE_SOURCE.glob("*.py")}
+        sources = {f"node/{p.name}": p.read_text("utf-8") for p in NODE_SOURCE.glob("*.py")}
         digest = hashlib.sha256(json.dumps(sources, sort_keys=True).encode()).hexdigest()
         sources["__main__.py"] = _MAIN.format(digest[:16])
         for name, text in sorted(sources.items()):

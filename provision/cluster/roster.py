@@ -3,21 +3,19 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from provision.cluster.blueprint import Blueprint
 from provision.cluster.names import CHECKPOINTS_FOLDER, VERSION, digest
 from provision.formats.rdma import Port
 from provision.spec import Inventory, Node
-
-if TYPE_CHECKING:  # it brings the Docker SDK, which `launch` can do without
-    from provision.cluster.blueprint import Blueprint
 
 FILE = "cluster/roster.json"
 # Enough to find a host again after its line is gone. Key files are each user's own.
 _ROUTE_KEYS = ("user", "port", "jump")
 
 
-def render_roster(want: "Blueprint") -> bytes:
+def render_roster(want: Blueprint) -> bytes:
     inventory = want.inventory
     members = [
         {

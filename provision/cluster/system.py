@@ -12,8 +12,9 @@ from provision.cluster.ipsec import kernel_script, lacking_modules
 from provision.cluster.rdma import SYSFS, ports_script, read_ports
 from provision.formats.rdma import Port
 
-_SCRIPT = """PATH=$PATH:/usr/sbin:/sbin:/usr/local/bin; export LC_ALL=C
-echo @ssh; echo "$SSH_CONNECTION"
+# For any script that asks a host: a login's PATH may lack the administrator's tools.
+PROLOGUE = "PATH=$PATH:/usr/sbin:/sbin:/usr/local/bin:/usr/local/sbin; export LC_ALL=C\n"
+_SCRIPT = """echo @ssh; echo "$SSH_CONNECTION"
 echo @addresses; ip -o addr show scope global
 echo @links; ip -o link
 echo @routes; ip -4 route
@@ -57,7 +58,7 @@ class Survey:
 
     @property
     def script(self) -> str:
-        return _SCRIPT.format(
+        return PROLOGUE + _SCRIPT.format(
             globs=" ".join(self.accelerator.globs),
             tools=" ".join(self.accelerator.tools),
             excerpts="\n".join(

@@ -4,8 +4,8 @@ import time
 from collections.abc import Mapping
 
 from cryptography.exceptions import UnsupportedAlgorithm
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+
+from provision.remote import fresh_key, public_key_of
 
 CLUSTER_KEY = "cluster/cluster_key"
 HOST_KEY = "cluster/host_key"
@@ -27,7 +27,7 @@ def key_files(stored: Mapping[str, bytes]) -> dict[str, bytes]:
 
 def fresh_key_files(stored: Mapping[str, bytes]) -> dict[str, bytes]:
     """Dated after the stored ones, whatever this machine's clock says."""
-    return _files(_fresh_key(), _fresh_key(), max(int(time.time()), key_date(stored) + 1))
+    return _files(fresh_key(), fresh_key(), max(int(time.time()), key_date(stored) + 1))
 
 
 def key_date(stored: Mapping[str, bytes]) -> int:
@@ -39,21 +39,7 @@ def _files(cluster_key: bytes, host_key: bytes, date: int) -> dict[str, bytes]:
     return {
         CLUSTER_KEY: cluster_key,
         HOST_KEY: host_key,
-        AUTHORIZED_KEYS: _public_half(cluster_key),
-        "cluster/known_hosts": b"glmctl " + _public_half(host_key),
+        AUTHORIZED_KEYS: public_key_of(cluster_key) + b"\n",
+        "cluster/known_hosts": b"glmctl %s\n" % public_key_of(host_key),
         KEY_DATE: b"%d" % date,  # written last, so that it vouches for the rest
     }
-
-
-def _fresh_key() -> bytes:
-    return Ed25519PrivateKey.generate().private_bytes(
-        serialization.Encoding.PEM,
-        serialization.PrivateFormat.OpenSSH,
-        serialization.NoEncryption(),
-    )
-
-
-def _public_half(private: bytes) -> bytes:
-    public = serialization.load_ssh_private_key(private, password=None).public_key()
-    form = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
-    return public.public_bytes(*form) + b"\n"

@@ -11,6 +11,7 @@ from provision.cluster.accounts import Account
 from provision.cluster.blueprint import Blueprint, Member
 from provision.cluster.facts import Facts
 from provision.cluster.node_program import node_command
+from provision.cluster.system import PROLOGUE
 from provision.remote import Fleet, fan_out
 from provision.spec import Inventory
 
@@ -18,7 +19,6 @@ Value = TypeVar("Value")
 Level = Literal["fault", "warning", "not checked", "note"]
 
 PATIENCE_SECONDS = 20
-_PROLOGUE = "PATH=$PATH:/usr/sbin:/sbin:/usr/local/bin; export LC_ALL=C\n"
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Exam:
     ) -> dict[str, Reply]:
         """A shell script on each host, as the login. `seconds` limits its silence."""
         asked = self.want.members if members is None else members
-        return self._ask({m.name: _PROLOGUE + script(m) for m in asked}, seconds)
+        return self._ask({m.name: PROLOGUE + script(m) for m in asked}, seconds)
 
     def ask_containers(
         self,

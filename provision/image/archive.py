@@ -12,14 +12,11 @@ from pathlib import Path
 from typing import Any
 
 from provision.errors import BadInput, Problem
+from provision.image.cache import cache_folder
 from provision.image.identity import Image, fingerprint, timestamp
 
 LARGEST_CONFIG_BYTES = 4 << 20
 DAMAGE = (tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, KeyError, TypeError, ValueError)
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "glmctl"
 
 
 def image_in(archive: Path, name: str | None) -> tuple[str, Image]:
@@ -57,13 +54,13 @@ def _remembered_contents(archive: Path) -> dict[str, Any]:
     """Reading a packed archive takes minutes, and `swarm up` asks every time."""
     stat = archive.stat()
     key = f"1 {archive.resolve()} {stat.st_size} {stat.st_mtime_ns}"
-    memo = cache_folder() / "archives" / hashlib.sha256(key.encode()).hexdigest()
+    memo = cache_folder() / "archives" / hashlib.sha256(os.fsencode(key)).hexdigest()
     with suppress(OSError, ValueError):
-        return dict(json.loads(memo.read_text()))
+        return dict(json.loads(memo.read_bytes()))
     contents = _contents(archive)
     with suppress(OSError):
         memo.parent.mkdir(parents=True, exist_ok=True)
-        memo.write_text(json.dumps(contents))
+        memo.write_text(json.dumps(contents), "utf-8")
     return contents
 
 

@@ -19,10 +19,12 @@ from pathlib import Path
 from typing import IO, Any
 
 import docker
-from docker.errors import APIError, DockerException, NotFound
+from docker.errors import APIError, DockerException
 from docker.types import LogConfig
 
 from provision.errors import GlmctlError, Problem
+from provision.image.engine import patience
+from provision.image.lookup import find_image, inspect_image
 from provision.image.mirrors import Mirrors, redact
 from provision.image.recipe import Recipe, Step, short_hash
 from provision.image.tree import anonymous
@@ -33,7 +35,6 @@ CACHE_REPOSITORY = "glmctl-cache"
 _CONTAINER_PREFIX = "glmctl-build-"
 _STEP_FOLDER = "/.glmctl-build"
 _QUOTED_LINES = 15
-_SLOW_REQUEST_SECONDS = 3600  # committing gigabytes is one silent request
 _ABANDONED_SECONDS = 6 * 3600
 _CHECK_ENGINE = "Check that the engine runs and has disk space (`docker system df`), and try again."
 
@@ -42,7 +43,7 @@ def build_image(engine: docker.APIClient, recipe: Recipe, where: str) -> None:
     """Leaves `recipe.tag` on the engine; `where` names the engine in messages."""
     log.info("Building %s from %s on %s", recipe.tag, recipe.base, where)
     try:
-        with _patience(engine):
+        with patience(engine):
             _remove_abandoned_containers(engine)
             image = _base(engine, recipe.base, where)
             for step in recipe.steps:
@@ -51,17 +52,6 @@ def build_image(engine: docker.APIClient, recipe: Recipe, where: str) -> None:
     except (DockerException, OSError) as error:
         cause = error.explanation if isinstance(error, APIError) else error
         raise _failure(f"building {recipe.tag} failed: {cause}", _CHECK_ENGINE, where) from error
-
-
-def inspect_image(engine: docker.APIClient, name: str) -> dict[str, Any]:
-    return dict(engine.inspect_image(name))
-
-
-def find_image(engine: docker.APIClient, name: str) -> dict[str, Any] | None:
-    try:
-        return inspect_image(engine, name)
-    except NotFound:
-        return None
 
 
 def _base(engine: docker.APIClient, name: str, where: str) -> dict[str, Any]:
@@ -140,6 +130,9 @@ def _inherited(config: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _finish(engine: docker.APIClient, parent: dict[str, Any], recipe: Recipe, where: str) -> None:
+    # Nothing is pulled, yet the SDK would send the engine every registry login of this machine,
+    # and fail where their keychain is locked.
+    engine._set_auth_headers = lambda headers: None  # type: ignore[attr-defined]
     with _archive() as (archive, stream):
         _add_files(archive, {"Dockerfile": _dockerfile(parent, recipe)})
         for number, tree in enumerate(recipe.trees):
@@ -212,15 +205,6 @@ def _add_files(archive: tarfile.TarFile, files: Mapping[str, str | Path]) -> Non
             member = tarfile.TarInfo(name)
             member.size = len(data)
             archive.addfile(member, io.BytesIO(data))
-
-
-@contextmanager
-def _patience(engine: docker.APIClient) -> Iterator[None]:
-    usual, engine.timeout = engine.timeout, _SLOW_REQUEST_SECONDS
-    try:
-        yield
-    finally:
-        engine.timeout = usual
 
 
 def _failure(cause: str, fix: str, where: str) -> GlmctlError:

@@ -11,8 +11,8 @@ from typing import TypeVar
 
 from provision.errors import Problem
 from provision.image.chain_key import ChainKey, Door
+from provision.image.engine import SILENCE_SECONDS
 from provision.image.parcels import PARTIAL_REPOSITORY
-from provision.image.supply import SILENCE_SECONDS
 from provision.remote import FOR_DOCKER, Host, Outcome, Process, engine_said, fan_out, problems_of
 from provision.spec import fold_hosts
 
@@ -40,7 +40,7 @@ class Relay:
         return self.host.name
 
     def start(self, onward: Sequence[str]) -> None:
-        script = Path(__file__).with_name("relay.sh").read_text()
+        script = Path(__file__).with_name("relay.sh").read_text("utf-8")
         settings = f"partial={PARTIAL_REPOSITORY} patience={PATIENCE_SECONDS}"
         self.process = self.host.start(f"{FOR_DOCKER}{settings}\n{script}")
         self.process.sendall("\n".join([*onward, ""] if onward else ["", ""]).encode())

@@ -10,11 +10,8 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-
 from provision.errors import GlmctlError, Problem
-from provision.remote import Host, Outcome, Process, fan_out
+from provision.remote import Host, Outcome, Process, fan_out, fresh_key, public_key_of
 from provision.spec import fold_hosts
 
 log = logging.getLogger(__name__)
@@ -34,12 +31,8 @@ class Door:
 
 class ChainKey:
     def __init__(self) -> None:
-        key, formats = Ed25519PrivateKey.generate(), serialization
-        self.private = key.private_bytes(
-            formats.Encoding.PEM, formats.PrivateFormat.OpenSSH, formats.NoEncryption()
-        ).decode()
-        public = key.public_key()
-        self._public = public.public_bytes(formats.Encoding.OpenSSH, formats.PublicFormat.OpenSSH)
+        key = fresh_key()
+        self.private, self._public = key.decode(), public_key_of(key)
         self._id = secrets.token_hex(8)
 
     @contextmanager
@@ -99,7 +92,7 @@ def sources(addresses: Sequence[str]) -> str:
 
 def _script(**values: str) -> str:
     settings = "".join(f"{name}={shlex.quote(value)}\n" for name, value in values.items())
-    return settings + Path(__file__).with_suffix(".sh").read_text()
+    return settings + Path(__file__).with_suffix(".sh").read_text("utf-8")
 
 
 def _dismiss(keeper: Process) -> int:

@@ -2,11 +2,10 @@
 
 import logging
 import threading
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
-from typing import TypeVar
 
 from provision.errors import GlmctlError, Problem
 from provision.image import parcels, receiver
@@ -17,12 +16,11 @@ from provision.image.packing import packer_for
 from provision.image.progress import progress_bar
 from provision.image.staging import Staged
 from provision.image.supply import Origin, Supply, check_can_travel
-from provision.remote import Fleet, Host, fan_out, merged, naming
+from provision.remote import Fleet, Host, fan_out, in_background, merged, naming
 from provision.spec import fold_hosts
 
 log = logging.getLogger(__name__)
 
-Value = TypeVar("Value")
 
 # One host with a bad link spoils two: the hop to it, and then the hop from it.
 FRUITLESS_ROUNDS = 3
@@ -43,7 +41,7 @@ class Delivery:
         """A failure is raised only at the end, since it ends the command for all hosts."""
         with self._news:
             if not self._work:
-                self._work = _in_background(partial(self._deliver, fleet))
+                self._work = in_background(partial(self._deliver, fleet))
                 self._work.add_done_callback(lambda _: self._note_served(()))
             work = self._work
             self._news.wait_for(lambda: host in self._served or work.done())
@@ -87,7 +85,7 @@ class Delivery:
                 first = min(relay.first for relay in relays)
                 if not staging or first < staged_from:
                     stage = partial(self._supply.stage, self._origin, image, first, files)
-                    staging, staged_from = _in_background(stage), first
+                    staging, staged_from = in_background(stage), first
                 chains = form_chains(relays, len(image.layers) + 1, direct)
                 with naming(self._origin.place):
                     staged = staging.result()
@@ -152,17 +150,3 @@ def _hops_carried(chains: Sequence[Sequence[Relay]], now: Sequence[Relay]) -> bo
     held = {relay.name: relay.first for relay in now}
     relayed = (relay for chain in chains for relay in chain[1:])
     return any(relay.is_loaded or held.get(relay.name, 0) > relay.first for relay in relayed)
-
-
-def _in_background(work: Callable[[], Value]) -> Future[Value]:
-    """Unlike a pool's thread, it does not keep a failed command from ending."""
-    future: Future[Value] = Future()
-
-    def run() -> None:
-        try:
-            future.set_result(work())
-        except BaseException as error:
-            future.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return future

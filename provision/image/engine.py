@@ -1,6 +1,8 @@
-"""This machine's Docker engine, where it has one."""
+"""This machine's Docker engine, where it has one, and how long any engine is waited for."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import docker
 from docker.constants import DEFAULT_TIMEOUT_SECONDS
@@ -10,6 +12,8 @@ from docker.utils import kwargs_from_env
 
 HERE = "this machine"
 DEFAULT_URL = "unix:///var/run/docker.sock"
+# An engine says nothing while it commits, saves or loads a large image.
+SILENCE_SECONDS = 3600
 _PROBE_SECONDS = 3
 
 
@@ -38,3 +42,12 @@ def local_engine(url: str | None = None) -> docker.APIClient | None:
         return None
     engine.timeout = DEFAULT_TIMEOUT_SECONDS
     return engine
+
+
+@contextmanager
+def patience(engine: docker.APIClient) -> Iterator[None]:
+    usual, engine.timeout = engine.timeout, SILENCE_SECONDS
+    try:
+        yield
+    finally:
+        engine.timeout = usual

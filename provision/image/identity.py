@@ -7,10 +7,6 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-import docker
-
-from provision.image.build import find_image
-
 
 @dataclass(frozen=True)
 class Image:
@@ -31,18 +27,3 @@ def fingerprint(layers: Sequence[str], config: Mapping[str, Any] | None) -> str:
 
 def timestamp(text: str | None) -> datetime:
     return datetime.fromisoformat(text) if text else datetime.min.replace(tzinfo=UTC)
-
-
-def look_for(engine: docker.APIClient, name: str) -> Image | None:
-    found = find_image(engine, name)
-    if found is None:
-        return None
-    return Image(
-        id=found["Id"],
-        fingerprint=fingerprint(found["RootFS"].get("Layers", []), found.get("Config")),
-        created=timestamp(found.get("Created")),
-        size=found["Size"],
-        architecture=found["Architecture"],
-        layers=tuple(found["RootFS"].get("Layers", ())),
-        repo_digests=tuple(found.get("RepoDigests") or ()),
-    )

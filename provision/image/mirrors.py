@@ -126,8 +126,8 @@ def _apt_sources(apt: Path, distribution: str | None) -> Iterator[tuple[str, lis
 def _apt_options() -> tuple[str, ...]:
     if not shutil.which("apt-config"):
         return ()
-    dump = subprocess.run(["apt-config", "dump"], capture_output=True, text=True, check=False)
-    lines = dump.stdout.splitlines()
+    dump = subprocess.run(["apt-config", "dump"], capture_output=True, check=False)
+    lines = dump.stdout.decode(errors="replace").splitlines()
     return tuple(line for line in lines if _APT_TRANSPORT.match(line) and not line.endswith('"";'))
 
 

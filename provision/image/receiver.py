@@ -8,9 +8,10 @@ from docker.errors import APIError
 from docker.utils import parse_repository_tag
 
 from provision.errors import GlmctlError, Problem
-from provision.image.identity import Image, look_for
+from provision.image.engine import SILENCE_SECONDS
+from provision.image.identity import Image
+from provision.image.lookup import look_for
 from provision.image.parcels import PARTIAL_REPOSITORY
-from provision.image.supply import SILENCE_SECONDS
 from provision.remote import Host, docker_command, engine_said
 
 

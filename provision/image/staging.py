@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from typing import IO
 
 from provision.errors import GlmctlError, Problem
-from provision.image.archive import cache_folder
+from provision.image.cache import cache_folder
 from provision.image.engine import HERE
 from provision.image.identity import Image, fingerprint
 

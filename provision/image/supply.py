@@ -17,8 +17,9 @@ from provision.errors import BadInput, GlmctlError, Problem
 from provision.image.archive import DAMAGE, image_in
 from provision.image.build import build_image
 from provision.image.engine import HERE as HERE
-from provision.image.engine import local_engine
-from provision.image.identity import Image, look_for
+from provision.image.engine import SILENCE_SECONDS, local_engine, patience
+from provision.image.identity import Image
+from provision.image.lookup import look_for
 from provision.image.progress import progress_bar
 from provision.image.recipe import recipe_for
 from provision.image.saved_on_host import NotSaved, save_on
@@ -29,8 +30,6 @@ from provision.spec import Inventory
 log = logging.getLogger(__name__)
 
 CHUNK_BYTES = 1 << 20
-# `docker save` and `docker load` say nothing while they work through a large image.
-SILENCE_SECONDS = 3600
 
 
 @dataclass(frozen=True)
@@ -84,13 +83,27 @@ class Supply:
             copies = [Origin("copy", HERE, local), *([] if prefer_local else copies)]
         if copies:
             return max(copies, key=lambda copy: copy.image.created if copy.image else 0)
-        if self._recipe:
-            return Origin("build", self.builder())
-        if not _names_registry(self.name):
+        if not self._recipe and not _names_registry(self.name):
             cause = f"the image {self.name} is on none of the hosts, nor on this machine"
+            if local:
+                cause += f" for {architecture}: the copy here is for {local.architecture}"
             fix = "Pull or load it on one of them, name its registry, or set `image.archive`."
             raise BadInput(Problem(cause, fix, self._inventory.where("image")))
-        return Origin("pull", self.builder())
+        if (builder := self.builder()) == HERE:
+            self._check_makes(architecture)
+        return Origin("build" if self._recipe else "pull", builder)
+
+    def _check_makes(self, architecture: str) -> None:
+        """An engine pulls for its own architecture, and builds for that of the base it has."""
+        engine, source = self._engine(HERE), self._recipe.base if self._recipe else self.name
+        base = look_for(engine, source) if self._recipe else None
+        if (made := base.architecture if base else _architecture(engine)) != architecture:
+            cause = f"this machine would make an image for {made}, and the hosts are {architecture}"
+            fix = (
+                "Name one of the hosts as `image.builder`, "
+                f"or first run `docker pull --platform linux/{architecture} {source}`."
+            )
+            raise BadInput(Problem(cause, fix, self._inventory.where("image", "builder")))
 
     def make(self, origin: Origin) -> None:
         engine = self._engine(origin.place)
@@ -161,11 +174,8 @@ class Supply:
         if self._spec.archive:
             return tarfile.open(self._spec.archive)
         engine = self._engine(origin.place)
-        usual, engine.timeout = engine.timeout, SILENCE_SECONDS
-        try:
+        with patience(engine):
             chunks = engine.get_image(self._one_tag, CHUNK_BYTES)
-        finally:
-            engine.timeout = usual
         saved = cast(IO[bytes], SimpleNamespace(read=lambda _: next(chunks, b"")))
         return tarfile.open(fileobj=saved, mode="r|", bufsize=CHUNK_BYTES)
 

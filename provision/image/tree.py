@@ -13,7 +13,7 @@ from docker.utils.build import PatternMatcher
 from provision.errors import BadInput, Problem
 
 # These differ between two checkouts of the same code.
-_ALWAYS_IGNORED = ("**/.git", "**/__pycache__")
+_ALWAYS_IGNORED = ("**/.git", "**/__pycache__", "**/.DS_Store")
 
 
 @dataclass(frozen=True)

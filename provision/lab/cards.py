@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import shlex
 import tarfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -50,11 +49,6 @@ def fit_cards(host: Container, accelerator: str) -> None:
     _run(host, f"{_FOLDER}/driver load; {restart}; printf {_stamp(accelerator)} >{_FOLDER}/stamp")
 
 
-def set_faults(host: Container, *faults: str) -> None:
-    """What its NVIDIA stand-ins report from now on, as in `ecc=3`. docs/lab.md lists them."""
-    _run(host, f"echo {shlex.quote(' '.join(faults))} >{_FOLDER}/faults")
-
-
 def _files(accelerator: str) -> dict[str, str]:
     vendor, simulation = ACCELERATORS[accelerator], SIMULATIONS[accelerator]
     nodes = [*map(vendor.chip_path.format, simulation.numbers), *simulation.shared_devices]
@@ -63,7 +57,7 @@ def _files(accelerator: str) -> dict[str, str]:
         f"{_FOLDER}/nodes": "\n".join([*nodes, ""]),
         f"{_FOLDER}/programs": "\n".join([*programs, ""]),
         **{
-            path: (STAND_INS / f"{Path(path).name}.sh").read_text()
+            path: (STAND_INS / f"{Path(path).name}.sh").read_text("utf-8")
             for path in (f"{_FOLDER}/driver", *programs)
         },
     }

@@ -9,7 +9,8 @@ from functools import partial
 import docker
 from docker.errors import APIError
 
-from provision.image.build import CACHE_REPOSITORY, inspect_image
+from provision.image.build import CACHE_REPOSITORY
+from provision.image.lookup import inspect_image
 from provision.lab.change import Change, carry_out, engine_errors
 from provision.lab.engine import PrivateEngine, connect, machine_engine_url
 from provision.lab.home import LABEL, Home

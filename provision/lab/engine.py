@@ -5,9 +5,6 @@ import os
 import shutil
 import signal
 import subprocess
-import threading
-import time
-from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +15,7 @@ from provision.errors import GlmctlError, Problem
 from provision.image.build import last_lines
 from provision.image.engine import DEFAULT_URL, local_engine, local_engine_url
 from provision.lab.machine import check_can_run_an_engine, search_path
+from provision.remote import in_background, wait_until
 
 _LONGEST_SOCKET_PATH = 107
 _START_SECONDS = 90
@@ -71,7 +69,7 @@ class PrivateEngine:
     def pid(self) -> int | None:
         """The recorded process, if it is still this engine: numbers are reused."""
         try:
-            pid = int((self.root / "engine.pid").read_text())
+            pid = int((self.root / "engine.pid").read_bytes())
             arguments = Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")
         except (OSError, ValueError):
             return None
@@ -86,7 +84,7 @@ class PrivateEngine:
         """Returns once it answers."""
         if not self.pid:
             self._spawn()
-        _wait(lambda: answers(self.url) or not self.pid, _START_SECONDS)
+        wait_until(lambda: answers(self.url) or not self.pid, _START_SECONDS)
         if not answers(self.url):
             self.stop()
             log_file = self.root / "engine.log"
@@ -101,9 +99,9 @@ class PrivateEngine:
         if pid := self.pid:
             # unshare ignores SIGTERM. Its child is the init, which passes it on to dockerd.
             _signal(_children(pid), signal.SIGTERM)
-            if not _wait(lambda: not self.pid, _STOP_SECONDS):
+            if not wait_until(lambda: not self.pid, _STOP_SECONDS):
                 _signal(_children(pid), signal.SIGKILL)
-                _wait(lambda: not self.pid, _STOP_SECONDS)
+                wait_until(lambda: not self.pid, _STOP_SECONDS)
         (self.root / "engine.pid").unlink(missing_ok=True)
         self.socket.unlink(missing_ok=True)
 
@@ -126,9 +124,9 @@ class PrivateEngine:
                 env={**os.environ, "PATH": search_path()},
                 start_new_session=True,
             )
-        (self.root / "engine.pid").write_text(str(process.pid))
-        threading.Thread(target=process.wait, daemon=True).start()  # leaves no zombie
-        _wait(lambda: self.pid is not None, 1)  # its arguments show a moment after exec
+        (self.root / "engine.pid").write_text(str(process.pid), "ascii")
+        in_background(process.wait)  # leaves no zombie
+        wait_until(lambda: self.pid is not None, 1)  # its arguments show a moment after exec
 
     def _command(self) -> list[str]:
         # Version 2 cannot nest groups under the caller's, which holds processes.
@@ -160,12 +158,3 @@ def _signal(pids: list[int], number: signal.Signals) -> None:
     for pid in pids:
         with suppress(ProcessLookupError):
             os.kill(pid, number)
-
-
-def _wait(done: Callable[[], bool], seconds: float) -> bool:
-    deadline = time.monotonic() + seconds
-    while not done():
-        if time.monotonic() > deadline:
-            return False
-        time.sleep(0.1)
-    return True

@@ -8,16 +8,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
-from cryptography.hazmat.primitives.serialization import (
-    Encoding,
-    NoEncryption,
-    PrivateFormat,
-    PublicFormat,
-    load_ssh_private_key,
-)
-
 from provision.errors import BadInput, Problem
+from provision.image.cache import cache_folder
+from provision.remote import fresh_key, public_key_of
 
 LABEL = "glmctl.lab"  # on every container, volume and network; its value is the lab's name
 
@@ -31,8 +24,7 @@ class Home:
 
     @classmethod
     def from_environment(cls) -> "Home":
-        cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-        root = Path(os.environ.get("GLMCTL_LAB_DIR") or cache / "glmctl" / "lab")
+        root = Path(os.environ.get("GLMCTL_LAB_DIR") or cache_folder() / "lab")
         name = os.environ.get("GLMCTL_LAB_NAME") or "glmctl-lab"
         if not re.fullmatch(r"[a-z0-9][a-z0-9-]{1,48}", name):
             fix = "Use 2 to 49 lower-case letters, digits and dashes."
@@ -60,7 +52,7 @@ class Home:
         """One command at a time starts the engine, builds its images or picks a subnet."""
         try:
             self.root.mkdir(mode=0o700, parents=True, exist_ok=True)
-            file = (self.root / "lock").open("w")
+            file = (self.root / "lock").open("wb")
         except OSError as error:
             cause = f"the lab cannot keep its files here: {error.strerror}"
             fix = "Set GLMCTL_LAB_DIR to a folder that you can write to."
@@ -73,12 +65,8 @@ class Home:
         """The login key's public half. The key is made on first use."""
         if not self.key.exists():
             self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-            fresh = Ed25519PrivateKey.generate()
             draft = self.key.with_suffix(".new")
             draft.touch(mode=0o600)
-            draft.write_bytes(
-                fresh.private_bytes(Encoding.PEM, PrivateFormat.OpenSSH, NoEncryption())
-            )
+            draft.write_bytes(fresh_key())
             draft.replace(self.key)
-        public = load_ssh_private_key(self.key.read_bytes(), None).public_key()
-        return public.public_bytes(Encoding.OpenSSH, PublicFormat.OpenSSH).decode()
+        return public_key_of(self.key.read_bytes()).decode()

@@ -75,7 +75,7 @@ def admit(client: docker.DockerClient, home: Home, hosts: Sequence[LabHost]) -> 
     with ThreadPoolExecutor(8) as pool:
         keys = list(pool.map(lambda host: _admit(client, host, login), hosts))
     lines = (f"{host.address} {key}\n" for host, key in zip(hosts, keys, strict=True))
-    home.known_hosts.write_text("".join(lines))
+    home.known_hosts.write_text("".join(lines), "utf-8")
 
 
 def _admit(client: docker.DockerClient, host: LabHost, login: str) -> str:
@@ -96,7 +96,7 @@ def _admit(client: docker.DockerClient, host: LabHost, login: str) -> str:
     raise GlmctlError(
         Problem(
             f"the lab host did not boot:\n{last_lines(output)}",
-            "The engine must let a container mount and make namespaces; a rootless one does not. "
+            "The engine must let a container mount and make namespaces. "
             "`glmctl lab down` clears up.",
             host.name,
         )
@@ -110,8 +110,7 @@ def _check_reachable(host: LabHost) -> None:
         raise GlmctlError(
             Problem(
                 f"the lab host runs, but this machine cannot reach {host.address}: {error}",
-                "Use Docker Engine on this machine itself: Docker Desktop and rootless engines "
-                "hide their bridges.",
+                "Use Docker Engine on this machine itself: one in a VM hides its bridges.",
                 host.name,
             )
         ) from error

@@ -4,7 +4,6 @@ import os
 import re
 import subprocess
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -12,7 +11,8 @@ import docker
 
 from provision.assets import IMAGES
 from provision.errors import GlmctlError, Problem
-from provision.image.build import build_image, find_image, last_lines
+from provision.image.build import last_lines
+from provision.image.lookup import find_image
 from provision.image.mirrors import Mirrors
 from provision.image.recipe import DEFAULT_BASE, Recipe, Step
 from provision.lab.machine import has, is_root, search_path
@@ -20,7 +20,6 @@ from provision.lab.machine import has, is_root, search_path
 BASE_REPOSITORY = "glmctl-lab-base"
 HOST_REPOSITORY = "glmctl-lab-host"
 BOOTSTRAPPED_BASE = f"{BASE_REPOSITORY}:bookworm"
-NEWER_BASE = f"{BASE_REPOSITORY}:trixie"
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
@@ -43,18 +42,6 @@ def host_recipe(base: str) -> Recipe:
     )
 
 
-def containerd_host_image(engine: docker.APIClient, scratch: Path) -> str:
-    """A host with a newer engine and Docker's other image store. It is built on first use."""
-    usual = host_recipe(NEWER_BASE)
-    store = Step("the containerd image store", IMAGES / "lab-host" / "containerd.sh")
-    recipe = replace(usual, steps=(*usual.steps, store))
-    if not find_image(engine, recipe.tag):
-        if not find_image(engine, NEWER_BASE):
-            bootstrap_base(engine, scratch, NEWER_BASE)
-        build_image(engine, recipe, "the lab")
-    return recipe.tag
-
-
 def bootstrap_base(engine: docker.APIClient, scratch: Path, name: str = BOOTSTRAPPED_BASE) -> None:
     repository, release = name.split(":")
     # Not in /tmp, which is often mounted nodev.
@@ -69,14 +56,14 @@ def bootstrap_base(engine: docker.APIClient, scratch: Path, name: str = BOOTSTRA
 
 def _debootstrap(folder: Path, release: str, mirrors: Mirrors) -> None:
     mirror = urlsplit(mirrors.apt_archives.get("debian", ""))
-    (folder / "ca.pem").write_text(mirrors.authorities)
+    (folder / "ca.pem").write_text(mirrors.authorities, "utf-8")
     # debootstrap downloads with wget, whose settings file keeps logins off the command line.
     wget = {
         "ca_certificate": str(folder / "ca.pem") if mirrors.authorities else "",
         "user": unquote(mirror.username or ""),
         "password": unquote(mirror.password or ""),
     }
-    (folder / "wgetrc").write_text("".join(f"{k} = {v}\n" for k, v in wget.items() if v))
+    (folder / "wgetrc").write_text("".join(f"{k} = {v}\n" for k, v in wget.items() if v), "utf-8")
     apt_proxies = re.findall(
         r'(?i)Acquire::(https?)::Proxy "(http.+?)"', "\n".join(mirrors.apt_options)
     )

@@ -3,6 +3,8 @@
 import os
 import shutil
 import sys
+from collections.abc import Mapping
+from typing import Any
 
 from provision.errors import BadInput, Problem
 
@@ -26,9 +28,24 @@ def has(program: str) -> bool:
     return shutil.which(program, path=search_path()) is not None
 
 
-def check_can_run_an_engine() -> None:
+def check_is_linux() -> None:
     if sys.platform != "linux":
-        raise BadInput(Problem("the lab needs Linux", "Run it in a Linux virtual machine."))
+        cause = "the lab needs Linux: elsewhere, Docker's containers cannot be reached by address"
+        fix = "Run it in a Linux virtual machine. Real hosts can be run from here without it."
+        raise BadInput(Problem(cause, fix))
+
+
+def check_shows_its_bridges(info: Mapping[str, Any]) -> None:
+    """Of an engine, by its `docker info`. This machine logs in to lab hosts by their addresses."""
+    is_rootless = "name=rootless" in (info.get("SecurityOptions") or ())
+    if is_rootless or "Docker Desktop" in info["OperatingSystem"]:
+        kind = "a rootless engine" if is_rootless else "Docker Desktop"
+        cause = f"the lab cannot run on {kind}, whose containers cannot be reached by address"
+        fix = "Use Docker Engine on this machine itself, as with `docker context use default`."
+        raise BadInput(Problem(cause, fix))
+
+
+def check_can_run_an_engine() -> None:
     problems = []
     if missing := [program for program in _PACKAGES if not has(program)]:
         packages = " ".join(_PACKAGES[program] for program in missing)

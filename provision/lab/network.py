@@ -24,7 +24,7 @@ def find_subnet(engine: docker.APIClient, home: Home) -> IPv4Network | None:
 
 
 def free_subnet(engine: docker.APIClient | None) -> IPv4Network:
-    taken = routes(Path("/proc/net/route").read_text())
+    taken = routes(Path("/proc/net/route").read_text("utf-8"))
     return first_free([*taken, *(_subnets(engine, {}) if engine else ())])
 
 

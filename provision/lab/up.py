@@ -12,7 +12,8 @@ from docker.models.containers import Container
 from pydantic import TypeAdapter, ValidationError
 
 from provision.errors import BadInput, Problem
-from provision.image.build import build_image, find_image
+from provision.image.build import build_image
+from provision.image.lookup import find_image
 from provision.lab.cards import SIMULATIONS, fit_cards, has_cards
 from provision.lab.change import Change, carry_out, engine_errors
 from provision.lab.engine import PrivateEngine, answers, connect, lab_engine_url
@@ -20,7 +21,7 @@ from provision.lab.home import Home
 from provision.lab.hosts import MOST_HOSTS, LabHost, admit, container_arguments, lab_hosts
 from provision.lab.images import BOOTSTRAPPED_BASE, base_image, bootstrap_base, host_recipe
 from provision.lab.inventory import check_writable, render_inventory
-from provision.lab.machine import check_can_run_an_engine
+from provision.lab.machine import check_can_run_an_engine, check_is_linux, check_shows_its_bridges
 from provision.lab.network import create_network, find_subnet, free_subnet
 from provision.spec import values
 
@@ -50,6 +51,7 @@ class Ground:
 
 
 def lab_up(nodes: int, out: Path, dry_run: bool = False, accelerator: str = "cpu") -> Lab:
+    check_is_linux()
     if not 1 <= nodes <= MOST_HOSTS:
         cause = f"a lab cannot have {nodes} hosts"
         raise BadInput(Problem(cause, f"Give --nodes a number from 1 to {MOST_HOSTS}."))
@@ -89,11 +91,13 @@ def prepare_ground(home: Home, dry_run: bool = False) -> Ground:
     if url == private.url and not answers(url):
         check_can_run_an_engine()
         changes += carry_out([Change("start a private Docker engine", private.start)], dry_run)
-    if not dry_run:
-        home.public_key()  # its folder tells `lab down` that there is something to remove
     with ExitStack() as stack:
         client = _client(stack, url)
         engine = client.api if client else None
+        if engine:
+            check_shows_its_bridges(engine.info())
+        if not dry_run:
+            home.public_key()  # its folder tells `lab down` that there is something to remove
         base = base_image(engine)
         existing = find_subnet(engine, home) if engine else None
         subnet = existing or free_subnet(engine)

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 
 from provision.remote.fleet import Fleet
+from provision.remote.host import Host
 from provision.remote.keyring import is_asking
 from provision.spec import Node
 
@@ -13,7 +14,7 @@ TRIED_SINGLY = 3  # if so many fail, the cluster is likely down, and one by one 
 
 def in_order_of_answer(fleet: Fleet, nodes: Sequence[Node]) -> Iterator[Sequence[Node]]:
     """Groups to connect to in turn, until one serves. A slow host stays in the race."""
-    dialling: dict[Future[None], Node] = {}
+    dialling: dict[Future[Host], Node] = {}
     for node in nodes[:TRIED_SINGLY]:
         dialling[fleet.dial_ahead(node)] = node
         while dialling and (done := _next_done(list(dialling))):
@@ -33,7 +34,7 @@ def quick_to_answer(fleet: Fleet, nodes: Sequence[Node]) -> list[Node]:
     return answered
 
 
-def _next_done(dialling: list[Future[None]]) -> Future[None] | None:
+def _next_done(dialling: list[Future[Host]]) -> Future[Host] | None:
     """None after a head start without an answer. A host is not late while its user types."""
     while True:
         was_asking = is_asking()

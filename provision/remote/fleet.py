@@ -4,7 +4,6 @@ import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Future
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Protocol, Self, runtime_checkable
@@ -20,6 +19,7 @@ from provision.remote.keyring import Keyring
 from provision.remote.limits import Doors, allow_connections
 from provision.remote.route import Route, load_ssh_config, route_to
 from provision.remote.sudo import Sudo
+from provision.remote.waiting import in_background
 from provision.remote.watchdog import Watchdog
 from provision.spec import Node
 
@@ -70,17 +70,9 @@ class Fleet:
             for key in keys:
                 self._known_hosts.accept(key)
 
-    def dial_ahead(self, node: Node) -> Future[None]:
+    def dial_ahead(self, node: Node) -> Future[Host]:
         """In the background. The outcome is kept for `connect`, which alone asks about keys."""
-        done: Future[None] = Future()
-
-        def dial() -> None:
-            with suppress(Exception, KeyboardInterrupt):  # a prompt passes Ctrl-C on by itself
-                self._open(node, {})
-            done.set_result(None)
-
-        threading.Thread(target=dial, daemon=True).start()  # a pool's threads would delay the exit
-        return done
+        return in_background(partial(self._open, node, {}))
 
     def _open(self, node: Node, unknown: dict[UnknownKey, None]) -> Host:
         if node.name not in self._hosts:

@@ -68,7 +68,7 @@ def _hash_matches(hashed: str, name: str) -> bool:
 
 def _read(path: Path) -> Iterator[_Entry]:
     try:
-        lines = path.read_text(errors="replace").splitlines()
+        lines = path.read_text("utf-8", "replace").splitlines()
     except FileNotFoundError:
         return
     except OSError as error:
@@ -126,7 +126,7 @@ class KnownHosts:
         try:
             key.file.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
             unfinished = key.file.exists() and key.file.read_bytes()[-1:] not in (b"", b"\n")
-            with key.file.open("a") as file:
+            with key.file.open("a", encoding="utf-8") as file:
                 file.write("\n" * unfinished + f"{key.name} {key.kind} {key.blob}\n")
         except OSError as error:
             cause = f"cannot be written: {error.strerror}"

@@ -38,7 +38,7 @@ def is_locked(path: Path) -> bool:
 
 def public_half(path: Path) -> list[str]:
     public = Path(f"{path}.pub")
-    return public.read_text(errors="replace").split()[1:2] if public.is_file() else []
+    return public.read_text("utf-8", "replace").split()[1:2] if public.is_file() else []
 
 
 def _load(path: Path, password: bytes | None) -> paramiko.PKey:

@@ -70,7 +70,7 @@ def _with_includes(path: Path, within: str = "", depth: int = 0) -> str:
     if depth > MAX_DEPTH:
         raise ValueError(f"{path} includes itself")
     lines, criteria = [], within
-    for line in path.read_text(errors="replace").splitlines():
+    for line in path.read_text("utf-8", "replace").splitlines():
         setting = re.match(r"\s*(\w+)[\s=]+(.*)", line)
         keyword, value = (setting[1].lower(), setting[2].strip()) if setting else ("", "")
         if keyword in ("host", "match"):

@@ -6,10 +6,11 @@ paramiko's own keepalive waits for no answer, so a dead host would hang every re
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import paramiko
+
+from provision.remote.waiting import in_background
 
 ROUND_SECONDS = 5.0
 ASKED_A_ROUND = 128  # the rest take turns, so that watching costs the same at any size
@@ -36,7 +37,7 @@ class Watchdog:
     def __init__(self) -> None:
         self._turns: deque[_Watched] = deque()
         self._stopped = threading.Event()
-        _aside(self._run)
+        in_background(self._run)
 
     def watch(self, transport: paramiko.Transport, timeout: float) -> None:
         self._turns.append(_Watched(transport, SILENT_TIMEOUTS * timeout))
@@ -52,13 +53,9 @@ class Watchdog:
     def _look_at(self, one: _Watched) -> None:
         now, since = time.monotonic(), one.unanswered_since
         if not one.transport.is_active() or (since is not None and now - since >= one.silence):
-            _aside(one.transport.close)
+            in_background(one.transport.close)
             return
         if since is None:
             one.unanswered_since = now
-            _aside(one.ask)
+            in_background(one.ask)
         self._turns.append(one)
-
-
-def _aside(work: Callable[[], None]) -> None:
-    threading.Thread(target=work, daemon=True).start()

@@ -13,9 +13,15 @@ from typing import Any
 from provision.cluster.accounts import Account, login_account
 from provision.cluster.node_program import node_command, node_failure
 from provision.errors import BadInput, GlmctlError, Problem
-from provision.remote import Fleet, Host, Trust, merged, problems_of
-from provision.remote.first_answer import in_order_of_answer
-from provision.remote.host import TIMEOUT_SECONDS
+from provision.remote import (
+    TIMEOUT_SECONDS,
+    Fleet,
+    Host,
+    Trust,
+    in_order_of_answer,
+    merged,
+    problems_of,
+)
 from provision.runs.run import Run, pick_run
 from provision.spec import Inventory, Node
 
@@ -92,7 +98,6 @@ class Desk:
         answer = self.ask(
             "resume",
             run=run.id,
-            user=self.user,
             desk=self.member(self.host.name),
             secrets=dict(secrets),
             restarts=restarts,

@@ -4,8 +4,7 @@ from collections.abc import Collection
 
 from provision.cluster.node_program import call_node
 from provision.errors import Problem
-from provision.remote import Fleet, fan_out
-from provision.remote.first_answer import quick_to_answer
+from provision.remote import Fleet, fan_out, quick_to_answer
 from provision.runs.desk import Desk
 from provision.runs.run import Run
 from provision.spec import Inventory

@@ -16,8 +16,7 @@ from provision.node.transfer_pack import pack
 from provision.node.transfer_places import Place, checked, name_of, place_for
 from provision.node.transfer_stream import Refused, line, read_line, shown
 from provision.node.transfer_unpack import Unpacker
-from provision.remote import Process
-from provision.remote.process import CHUNK_BYTES
+from provision.remote import CHUNK_BYTES, Process
 
 MEND_PATH = "Correct the path, or its permissions. In a container, it starts in the work folder."
 MEND_REST = "Mend that and copy again. Each file that arrived is whole."

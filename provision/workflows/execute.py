@@ -8,8 +8,7 @@ from dataclasses import dataclass
 from provision.cluster.accounts import login_account
 from provision.cluster.node_program import is_unreached, node_command, node_failure
 from provision.errors import BadInput, GlmctlError, Problem
-from provision.remote import Fleet, Host, Result, Trust, fan_out, naming
-from provision.remote.terminal import interact, terminal_size
+from provision.remote import Fleet, Host, Result, Trust, fan_out, interact, naming, terminal_size
 from provision.spec import Inventory, Node
 
 

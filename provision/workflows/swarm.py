@@ -8,7 +8,7 @@ from dataclasses import replace
 from provision.cluster.accounts import custodian
 from provision.cluster.apply import Plan, apply, changes_of, make_plan
 from provision.cluster.blueprint import Blueprint, draw
-from provision.cluster.checks import check_hosts, check_identity
+from provision.cluster.checks import check_hosts, check_identity, outgrown_overlay
 from provision.cluster.fabric import network_of
 from provision.cluster.facts import Facts
 from provision.cluster.gather import gather
@@ -45,6 +45,8 @@ def swarm_up(
         want = blueprint(inventory, facts, supply)
         if problems := check_identity(inventory, facts, force) or check_hosts(want, facts):
             raise BadInput(*problems)
+        for advice in outgrown_overlay(inventory):
+            log.warning("%s. %s", advice.cause, advice.fix)
         want = replace(want, custodian=custodian(inventory, fleet[inventory.nodes[0].name]))
         if rotate_keys:
             _spare(_all_runs(facts), "whose keys would change", force)
@@ -129,7 +131,7 @@ def _naming_causes() -> Iterator[None]:
     try:
         yield
     except GlmctlError as error:
-        from provision.health.causes.failures import explained  # slow to import, and seldom needed
+        from provision.health.causes.engine_words import explained  # seldom needed
 
         problems = tuple(map(explained, error.problems))
         if problems == error.problems:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from provision.accelerators import ACCELERATORS, Accelerator
 from provision.cluster.blueprint import chosen_chips
-from provision.cluster.system import Survey
+from provision.cluster.system import PROLOGUE, Survey
 from provision.errors import BadInput, Problem
 from provision.health.topology_groups import HostGroup, merge, panels
 from provision.jobs import Job, Launch, card_of, check_launch, is_preset
@@ -19,8 +19,6 @@ from provision.runs.tensor_groups import group_size, seats_of, slow_groups
 from provision.runs.wiring import Wiring, bounded, read_wiring, wiring_script
 from provision.spec import Inventory, fold_hosts
 from provision.workflows.report import write_html
-
-_PROLOGUE = "PATH=$PATH:/usr/sbin:/sbin:/usr/local/bin:/usr/local/sbin; export LC_ALL=C\n"
 
 
 @dataclass(frozen=True)
@@ -101,7 +99,7 @@ def write_map(found: ClusterMap, path: Path) -> None:
 
 def _look(host: Host, vendor: Accelerator, for_job: bool) -> _Seen:
     def ask(script: str) -> str:
-        return host.run(_PROLOGUE + script).stdout.decode(errors="replace")
+        return host.run(PROLOGUE + script).stdout.decode(errors="replace")
 
     wiring = read_wiring(vendor, ask(wiring_script(vendor)))
     if not for_job:

@@ -24,14 +24,13 @@ def test_host_mode_is_advised_past_a_slash_24(hosts, mode, advised):
     assert len(list(outgrown_overlay(inventory))) == advised
 
 
-def test_a_large_overlay_gets_room_and_a_warning_but_no_refusal(monkeypatch):
-    facts, said = bare(125), []
+def test_a_large_overlay_gets_room_and_a_warning_but_no_refusal():
+    facts = bare(125)
     want = wanted(facts)
-    monkeypatch.setattr("provision.cluster.checks.log.warning", lambda *words: said.extend(words))
     assert want.overlay.subnet.prefixlen == 23
     assert not check_hosts(want, facts)
     (remark,) = check_addresses(Exam(want, facts, None, want.inventory))
-    assert remark.level == "warning" and "mode: host" in remark.fix and remark.fix in said
+    assert remark.level == "warning" and "mode: host" in remark.fix
 
 
 def test_a_shared_digest_is_that_of_the_bytes_written():

@@ -1,5 +1,6 @@
 import socket
 import subprocess
+import sys
 from ipaddress import IPv4Network
 from pathlib import Path
 
@@ -75,3 +76,14 @@ def test_the_script_under_this_machines_sh(vendor: str, tmp_path: Path) -> None:
 def test_any_path_is_asked_for_as_it_is(name: str) -> None:
     path = f"/no such folder/{name}"
     assert surveyed(Survey(ACCELERATORS["cpu"], ["/", path], [])).missing == {path}
+
+
+def test_the_survey_looks_where_administrators_put_their_tools() -> None:
+    script = Survey(ACCELERATORS["ascend"], [], []).script + 'echo "$PATH"'
+    ran = subprocess.run(["/bin/sh", "-c", script], env={"PATH": "/bin"}, capture_output=True)
+    assert b"/usr/local/sbin" in ran.stdout.splitlines()[-1].split(b":")
+
+
+def test_commands_that_ask_no_engine_do_not_import_its_sdk() -> None:
+    imports = "import sys, provision.workflows.launch, provision.workflows.topo"
+    subprocess.run([sys.executable, "-c", f"{imports}; exit('docker' in sys.modules)"], check=True)

@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 
 from provision.errors import Problem
 from provision.health.causes import CAUSES, Scan, repeating_causes
-from provision.health.causes.failures import explained, findings_of_run
+from provision.health.causes.engine_words import explained
+from provision.health.causes.failures import findings_of_run
 from provision.health.causes.sieve import SIGNS
 from provision.runs.run import Run
 
@@ -87,7 +88,7 @@ def of_run(*lines, **record):
 
 
 def test_every_cause_has_a_line_here_and_a_row_in_the_manual():
-    manual = (Path(__file__).parents[2] / "docs/explain.md").read_text()
+    manual = (Path(__file__).parents[2] / "docs/diagnosis.md").read_text()
     assert {cause.name for cause in CAUSES} == {*LINES, "hang"}  # which no line shows
     assert [cause.name for cause in CAUSES if f"| `{cause.name}` |" not in manual] == []
 
@@ -191,6 +192,8 @@ def test_a_diverged_loss_is_told_after_what_ended_the_run():
     ("line", "host"),
     [
         (f"Mar  3 10:00:01 gpu-a python[12]: {OOM}", "gpu-a"),
+        (f"Mar  3 10:00:01 gpu-a dockerd: {OOM}", "gpu-a"),
+        (f"2024-03-03T10:00:01+0100 gpu-a kernel: {OOM}", "gpu-a"),
         (f"alpha: {OOM}", "alpha"),
         ("gpu4:12:34 [0] x.cc:1 NCCL WARN Cuda failure 2 'out of memory'", "gpu4"),
         ("gpu1: ssh: connect to host gpu9 port 22: No route to host", "gpu9"),

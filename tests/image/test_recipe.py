@@ -38,7 +38,7 @@ def test_a_colleague_gets_the_same_tag(
     theirs = shutil.copytree(source, tmp_path / "elsewhere")
     os.utime(theirs / "train.py", (1, 1))
     (theirs / "train.py").chmod(0o664)
-    for name in (".git/HEAD", "__pycache__/train.pyc", "data/corpus.bin", "run.log"):
+    for name in (".git/HEAD", "__pycache__/train.pyc", ".DS_Store", "data/corpus.bin", "run.log"):
         write(theirs / name)
     monkeypatch.setenv("PIP_INDEX_URL", "https://mirror.example/simple")
     assert tag(theirs) == mine

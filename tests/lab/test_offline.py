@@ -4,11 +4,12 @@ import subprocess
 import sys
 from ipaddress import IPv4Network
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from provision.errors import BadInput, GlmctlError
-from provision.lab import lab_up, machine
+from provision.lab import lab_up, machine, up
 from provision.lab.cards import SIMULATIONS
 from provision.lab.engine import PrivateEngine
 from provision.lab.home import Home
@@ -65,10 +66,33 @@ def test_an_impossible_size_is_refused(nodes: int, tmp_path: Path) -> None:
 
 
 def test_missing_programs_come_with_their_install_command(monkeypatch: pytest.MonkeyPatch) -> None:
-    monkeypatch.setattr(sys, "platform", "linux")
     monkeypatch.setattr(machine, "has", lambda program: program == "unshare")
     with pytest.raises(BadInput, match=r"apt-get install -y docker\.io tini debootstrap"):
         machine.check_can_run_an_engine()
+
+
+def test_a_mac_is_told_that_the_lab_needs_linux(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLMCTL_LAB_DIR", str(tmp_path / "lab"))
+    monkeypatch.setattr(sys, "platform", "darwin")
+    with pytest.raises(BadInput, match="needs Linux"):
+        lab_up(2, tmp_path / "glmctl.yaml")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("info", "named"),
+    [
+        ({"OperatingSystem": "Docker Desktop"}, "Docker Desktop"),
+        ({"OperatingSystem": "Debian", "SecurityOptions": ["name=rootless"]}, "rootless"),
+    ],
+)
+def test_an_engine_that_hides_its_bridges_is_refused_at_once(info, named, tmp_path, monkeypatch):
+    client = SimpleNamespace(api=SimpleNamespace(info=lambda: info))
+    monkeypatch.setattr(up, "lab_engine_url", lambda _: "unix:///stand-in.sock")
+    monkeypatch.setattr(up, "_client", lambda *_: client)
+    with pytest.raises(BadInput, match=named):
+        up.prepare_ground(Home(tmp_path, "lab"))
+    assert not list(tmp_path.iterdir())
 
 
 def test_the_subnet_avoids_the_machines_routes() -> None:

@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from provision.lab import fit_cards, set_faults
+from provision.lab import fit_cards
 from tests.support.glmctl import Cluster
 
 pytestmark = pytest.mark.lab
@@ -35,7 +35,7 @@ def test_each_fault_is_pinned_to_its_host(lab, hosts, tmp_path):
         {"lost=0": "has lost the card", "xid=79": "Xid 79"},
     ]
     for host, words in zip(hosts, faults, strict=True):
-        set_faults(host.container, *words)
+        host.run(f"echo {' '.join(words)} >/opt/lab-cards/faults")
     findings = glmctl.json("doctor", code=1)["findings"]
     for host, words in zip(hosts, faults, strict=True):
         causes = [found["cause"] for found in findings if found["host"] == host.address]

@@ -25,10 +25,10 @@ from provision.lab.down import other_labs, plan_removal
 from provision.lab.engine import PrivateEngine, connect
 from provision.lab.home import Home
 from provision.lab.hosts import LabHost, admit, container_arguments, lab_hosts
-from provision.lab.images import containerd_host_image
 from provision.lab.inventory import render_inventory
 from provision.lab.up import Ground, prepare_ground
 from provision.spec import ImageSpec
+from tests.support.newer_host import containerd_host_image
 
 
 def lab_name(purpose: str = "") -> str:

@@ -1,7 +1,16 @@
 """`swarm up` and `swarm down`, as lists of phases and what each waits for."""
 
 from provision.cluster.change import Phase
-from provision.cluster.phases import containers, image, network, supervisor, swarm, teardown
+from provision.cluster.phases import (
+    containers,
+    image,
+    members,
+    network,
+    roles,
+    supervisor,
+    swarm,
+    teardown,
+)
 
 MakeImage = Phase(image.plan_making)
 SendImage = Phase(image.plan_sending, after_all=(MakeImage,))
@@ -12,16 +21,16 @@ PinImage = Phase(image.plan_pins, after_all=_IMAGE, after_own=(SendImage,))
 # What works is taken away only when its replacement is on the host.
 DropSupervisor = Phase(supervisor.plan_removal, after_all=(*_IMAGE, SendImage))
 
-LeaveDeadSwarm = Phase(swarm.plan_stranded, one_at_a_time=True)
+LeaveDeadSwarm = Phase(members.plan_stranded, one_at_a_time=True)
 FoundSwarm = Phase(swarm.plan_founding, after_all=(LeaveDeadSwarm,))
 TuneSwarm = Phase(swarm.plan_heartbeat, after_all=(FoundSwarm,))
 _FOUNDED = (LeaveDeadSwarm, FoundSwarm, TuneSwarm)
-JoinWorkers = Phase(swarm.plan_workers, after_all=_FOUNDED)
-JoinManagers = Phase(swarm.plan_managers, after_all=_FOUNDED, one_at_a_time=True)
+JoinWorkers = Phase(members.plan_workers, after_all=_FOUNDED)
+JoinManagers = Phase(members.plan_managers, after_all=_FOUNDED, one_at_a_time=True)
 _JOINED = (*_FOUNDED, JoinWorkers, JoinManagers)
-NoteMembers = Phase(swarm.plan_notes, after_all=_FOUNDED, after_own=_JOINED)
+NoteMembers = Phase(members.plan_notes, after_all=_FOUNDED, after_own=_JOINED)
 SetRoles = Phase(
-    swarm.plan_roles, after_all=(*_JOINED, NoteMembers, DropSupervisor), one_at_a_time=True
+    roles.plan_roles, after_all=(*_JOINED, NoteMembers, DropSupervisor), one_at_a_time=True
 )
 RetireHosts = Phase(teardown.plan_departures, after_all=(*_JOINED, SetRoles))
 ForgetHosts = Phase(teardown.plan_forgetting, after_all=(*_JOINED, SetRoles, RetireHosts))

@@ -17,7 +17,7 @@ from provision.cluster.phases.files import WriteFiles, files_by_host, holds_othe
 from provision.cluster.phases.image import lacks_image
 from provision.cluster.phases.network import needs_overlay
 from provision.errors import GlmctlError, Problem
-from provision.image.identity import look_for
+from provision.image.lookup import look_for
 from provision.remote import Fleet
 
 ATTACH_SECONDS = 70  # a failed attach takes 20 s, and a rebooted manager may need two

@@ -9,17 +9,17 @@ from docker.types import ContainerSpec, EndpointSpec, Healthcheck, RestartPolicy
 
 from provision.cluster import names
 from provision.cluster.blueprint import Blueprint
-from provision.cluster.change import Change, retried, wait_until
+from provision.cluster.change import Change, retried
 from provision.cluster.facts import Facts
 from provision.cluster.names import digest
 from provision.cluster.node_program import program_files
 from provision.cluster.phases.container_request import records_mount, volume_mount
+from provision.cluster.phases.members import node_id
 from provision.cluster.phases.network import needs_overlay
-from provision.cluster.phases.swarm import node_id
 from provision.cluster.trust import AUTHORIZED_KEYS
 from provision.errors import GlmctlError, Problem
-from provision.image.identity import look_for
-from provision.remote import Fleet, naming
+from provision.image.lookup import look_for
+from provision.remote import Fleet, naming, wait_until
 
 # Not at once, so that one that cannot start does not keep its engine busy.
 RESTART_NANOSECONDS = 250 * 10**6

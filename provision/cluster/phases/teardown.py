@@ -12,9 +12,10 @@ from provision.cluster.change import Change, retried
 from provision.cluster.facts import Facts, HostFacts
 from provision.cluster.names import Names
 from provision.cluster.phases.containers import RemoveContainer
+from provision.cluster.phases.members import LeaveSwarm, made_gateway
 from provision.cluster.phases.network import RemoveOverlay
 from provision.cluster.phases.supervisor import RemoveSupervisor
-from provision.cluster.phases.swarm import ForgetNode, LeaveSwarm, made_gateway
+from provision.cluster.phases.swarm import ForgetNode
 from provision.remote import Fleet
 
 

@@ -1,11 +1,10 @@
-"""Explains a run and a failed `swarm up`, of which more is known than a log tells."""
+"""Explains a run, of which more is known than its log tells."""
 
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from provision.errors import Problem
 from provision.health.causes.cause import Cause
 from provision.health.causes.fallout import FALLOUT, UNKNOWN
 from provision.health.causes.scan import Scan
@@ -14,24 +13,8 @@ from provision.health.causes.table import CAUSES
 from provision.health.finding import Finding
 from provision.runs.run import Fault, Run
 
-# The others are about jobs, and their fixes would mislead here.
-_OF_SWARM_UP = (
-    "container_toolkit_missing",
-    "device_lost",
-    "disk_full",
-    "driver_mismatch",
-    "no_device",
-    "overlay_attach_timeout",
-    "swarm_port_blocked",
-)
-
-# Only the supervisor sees these: the log of a host that is gone says nothing.
+# Only the supervisor sees these: what is gone leaves no line in the log.
 _OF_THE_RECORD = (
-    Cause(
-        "host_lost",
-        "the host stopped answering",
-        "Check its power and its network, then run `glmctl swarm up`. A `spare` can stand in.",
-    ),
     Cause(
         "container_lost",
         "the host's container stopped or was removed",
@@ -119,14 +102,3 @@ def is_worth_resuming(run: Run) -> bool:
         return False
     has_trained = any(attempt.get("last_step") is not None for attempt in run.attempts)
     return has_trained or not (run.last_fault and run.last_fault.kind == "command_failed")
-
-
-def explained(problem: Problem) -> Problem:
-    """Names the cause behind an engine's words, and its fix where the problem has none."""
-    scan = Scan()
-    scan.feed(problem.cause.encode(errors="replace"))
-    for finding in scan.finish():
-        if finding.cause in _OF_SWARM_UP:
-            fix = finding.fix if "says more" in problem.fix else problem.fix
-            return replace(problem, fix=f"The cause: {finding.summary} ({finding.cause}).\n  {fix}")
-    return problem

@@ -1,0 +1,34 @@
+"""Which image an engine has by a name."""
+
+from typing import Any
+
+import docker
+from docker.errors import NotFound
+
+from provision.image.identity import Image, fingerprint, timestamp
+
+
+def inspect_image(engine: docker.APIClient, name: str) -> dict[str, Any]:
+    return dict(engine.inspect_image(name))
+
+
+def find_image(engine: docker.APIClient, name: str) -> dict[str, Any] | None:
+    try:
+        return inspect_image(engine, name)
+    except NotFound:
+        return None
+
+
+def look_for(engine: docker.APIClient, name: str) -> Image | None:
+    found = find_image(engine, name)
+    if found is None:
+        return None
+    return Image(
+        id=found["Id"],
+        fingerprint=fingerprint(found["RootFS"].get("Layers", []), found.get("Config")),
+        created=timestamp(found.get("Created")),
+        size=found["Size"],
+        architecture=found["Architecture"],
+        layers=tuple(found["RootFS"].get("Layers", ())),
+        repo_digests=tuple(found.get("RepoDigests") or ()),
+    )
