@@ -3,6 +3,7 @@
 import importlib
 import json
 import sys
+import traceback
 from dataclasses import asdict
 from pathlib import Path
 
@@ -14,14 +15,18 @@ def main(names):
     if unknown := set(names) - set(BENCHMARKS):
         raise SystemExit(f"there is no {', '.join(unknown)}; choose from {', '.join(BENCHMARKS)}")
     RESULTS.parent.mkdir(exist_ok=True)
-    rows = []
+    rows, broken = [], []
     for name in names or BENCHMARKS:
-        for row in importlib.import_module(f"benchmarks.{name}").measure():
-            verdict = "met" if row.met else "MISSED"
-            print(f"{row.measure}: {row.value:.3g} ({row.detail}); target {row.target}, {verdict}")
-            sys.stdout.flush()
-            rows.append(asdict(row))
-            RESULTS.write_text(json.dumps(rows, indent=2))
+        try:
+            for row in importlib.import_module(f"benchmarks.{name}").measure():
+                print(row, flush=True)
+                rows.append(asdict(row))
+                RESULTS.write_text(json.dumps(rows, indent=2))
+        except (Exception, SystemExit):  # the others are still worth their half hour
+            traceback.print_exc()
+            broken.append(name)
+    if broken:
+        raise SystemExit(f"did not finish: {', '.join(broken)}")
 
 
 main(sys.argv[1:])

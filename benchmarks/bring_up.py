@@ -12,7 +12,7 @@ from benchmarks.harness import at_most, lab_cluster, seconds
 from benchmarks.peers import Peers
 
 HOSTS = 8
-REPEATS = 3
+REPEATS = 5
 
 
 def measure():

@@ -19,6 +19,10 @@ class Row:
     met: bool
     detail: str  # the figures behind the ratio
 
+    def __str__(self):
+        verdict = "met" if self.met else "MISSED"
+        return f"{self.measure}: {self.value:.3g} ({self.detail}); target {self.target}, {verdict}"
+
 
 def at_most(target, measure, ours, theirs, unit="s"):
     ratio = ours / theirs

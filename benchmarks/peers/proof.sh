@@ -2,9 +2,9 @@
 head -c 1048576 /dev/urandom >/tmp/payload
 
 reach() {
-    # New names and routes take a moment to spread through an overlay.
-    for _ in $(seq 75); do
-        ssh -o ConnectTimeout=3 -o KexAlgorithms=curve25519-sha256@libssh.org "$1" cat \
+    # A new name takes a moment to spread through an overlay, and a minute if its gossip is lost.
+    for _ in $(seq 700); do
+        ssh -q -o ConnectTimeout=3 -o KexAlgorithms=curve25519-sha256@libssh.org "$1" cat \
             </tmp/payload | cmp -s - /tmp/payload && return
         sleep 0.2
     done
