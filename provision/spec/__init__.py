@@ -1,6 +1,8 @@
 """The inventory, validated in full into frozen values."""
 
-from provision.spec.hosts import fold_hosts
+from provision.spec.amounts import MANY_RESTARTS, parse_restarts, parse_silence
+from provision.spec.folding import fold_hosts
+from provision.spec.importers.env_file import read_env_file, tidy_env_file
 from provision.spec.load import find_inventory, load_inventory, parse_inventory
 from provision.spec.model import (
     CardSpec,
@@ -17,7 +19,7 @@ from provision.spec.model import (
 )
 from provision.spec.refusal import Refusal
 from provision.spec.rules import overlay_addresses
-from provision.spec.values import MANY_RESTARTS, check_env_name, parse_restarts, parse_silence
+from provision.spec.values import check_env_name
 
 __all__ = [
     "MANY_RESTARTS",
@@ -41,4 +43,6 @@ __all__ = [
     "parse_inventory",
     "parse_restarts",
     "parse_silence",
+    "read_env_file",
+    "tidy_env_file",
 ]

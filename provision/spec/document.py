@@ -1,92 +1,35 @@
-"""YAML as a tree of text that remembers its lines.
+"""Reads YAML into a tree, within limits.
 
 No scalar is converted here. The model knows which keys are numbers, so `0755` and `no` reach
 `env` as they were typed.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 
 from ruamel.yaml import YAML, events
 from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
-from provision.spec.refusal import quoted
+from provision.spec.refusal import Fault, quoted
+from provision.spec.text import ODD_SPACES, check_decoded, with_plain_line_ends
+from provision.spec.tree import Blank, Item
 
 MAX_DEPTH = 20
 MAX_VALUES = 200_000
 
-Keys = tuple[str | int, ...]
-
 _NULLS = ("", "~", "null", "Null", "NULL")
-_ODD_SPACE = "\u00a0\u2007\u202f\u3000"
 _QUOTE_IT = "Put the value in quotes."
 
 
-class Blank(str):
-    """A YAML null. It leaves a setting at its default, and is plain text under `env`."""
+def read_document(text: str, tags: Collection[str] = ()) -> tuple[Item, list[Fault]]:
+    """The tree, and the faults that did not stop the reading. Raises the one that does.
 
-
-class Fault(Exception):
-    def __init__(self, line: int, cause: str, fix: str) -> None:
-        super().__init__(cause)
-        self.line = line  # 0 for the file as a whole
-        self.cause = cause
-        self.fix = fix
-
-
-@dataclass(frozen=True)
-class Item:
-    """A scalar, or a mapping, or a list, whose children are keyed by their index."""
-
-    line: int
-    value: "str | dict[str | int, Item]"
-    is_list: bool = False
-
-    @property
-    def children(self) -> "dict[str | int, Item]":
-        return self.value if isinstance(self.value, dict) else {}
-
-    def plain(self) -> object:
-        if isinstance(self.value, str):
-            return self.value
-        children = {key: child.plain() for key, child in self.value.items()}
-        return list(children.values()) if self.is_list else children
-
-    def nearest(self, keys: Keys) -> "tuple[Keys, Item]":
-        """As much of a path as exists, and the item there."""
-        if not keys or keys[0] not in self.children:
-            return (), self
-        rest, item = self.children[keys[0]].nearest(keys[1:])
-        return (keys[0], *rest), item
-
-    def line_of(self, *keys: str | int) -> int:
-        return self.nearest(keys)[1].line
-
-    def walk(self, at: Keys = ()) -> "Iterator[tuple[Keys, Item]]":
-        for key, child in self.children.items():
-            yield (*at, key), child
-            yield from child.walk((*at, key))
-
-    def without(self, paths: set[Keys], at: Keys = ()) -> "Item":
-        if isinstance(self.value, str):
-            return self
-        kept = {
-            key: child.without(paths, (*at, key))
-            for key, child in self.value.items()
-            if (*at, key) not in paths
-        }
-        return Item(
-            self.line, dict(enumerate(kept.values())) if self.is_list else kept, self.is_list
-        )
-
-
-def read_document(text: str) -> tuple[Item, list[Fault]]:
-    """The tree, and the faults that did not stop the reading. Raises the one that does."""
-    text = _with_plain_lines(text)
-    reader = _Reader(text)
+    A value that has one of `tags` is read as if it had none.
+    """
+    text = _with_plain_indents(with_plain_line_ends(text))
+    reader = _Reader(text, tags)
     try:
         return reader.document(), reader.faults
     except MarkedYAMLError as error:
@@ -102,16 +45,15 @@ def read_document(text: str) -> tuple[Item, list[Fault]]:
         raise Fault(0, f"not valid YAML: {error}", "Check \\ escapes and % directives.") from None
 
 
-def _with_plain_lines(text: str) -> str:
-    """Undoes what editors and web pages do to line ends and indentation."""
-    text = re.sub(r"\r\n?", "\n", text.removeprefix("\ufeff"))
-    return re.sub(rf"(?m)^[ {_ODD_SPACE}]+", lambda match: " " * len(match[0]), text)
+def _with_plain_indents(text: str) -> str:
+    """Undoes what web pages do to indentation."""
+    return re.sub(rf"(?m)^[ {ODD_SPACES}]+", lambda match: " " * len(match[0]), text)
 
 
 def _with_plain_gaps(text: str) -> str:
     """A space for each tab and odd space, but for a tab that indents: its width is unknown."""
     return re.sub(
-        rf"(?m)(^ *\t[ \t]*(?=[^\s#]))|[\t{_ODD_SPACE}]", lambda match: match[1] or " ", text
+        rf"(?m)(^ *\t[ \t]*(?=[^\s#]))|[\t{ODD_SPACES}]", lambda match: match[1] or " ", text
     )
 
 
@@ -142,9 +84,10 @@ def _syntax_fault(error: MarkedYAMLError, text: str) -> Fault:
 class _Reader:
     """Builds the tree from parser events, so that limits apply before the work is done."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, tags: Collection[str]) -> None:
         self.faults: list[Fault] = []
         self._text = text
+        self._tags = {None, "tag:yaml.org,2002:str", *tags}
         self._events = _parse(_with_plain_gaps(text))
         self._anchors: dict[str, Item] = {}
         self._count = 0
@@ -203,10 +146,9 @@ class _Reader:
 
     def _scalar(self, event: events.ScalarEvent, line: int) -> str:
         text = self._as_typed(event)
-        if event.tag not in (None, "tag:yaml.org,2002:str"):
+        if event.tag not in self._tags:
             self.faults.append(Fault(line, f"{quoted(event.tag)} reads as a YAML tag", _QUOTE_IT))
-        if re.search("[\ufffd\ud800-\udfff]", text):
-            raise Fault(line, "this line is not valid UTF-8", "Save the file as UTF-8.")
+        check_decoded(text, line)
         return Blank(text) if event.style is None and text in _NULLS else text
 
     def _as_typed(self, event: events.ScalarEvent) -> str:

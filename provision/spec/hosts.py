@@ -1,26 +1,21 @@
-"""Host names: reading `user@gpu[01-08]:port`, folding names back, and naming containers."""
+"""Reads `user@gpu[01-08]:port` into the hosts that it stands for."""
 
-import hashlib
 import itertools
 import math
 import re
-from collections import defaultdict
-from collections.abc import Iterable
 from ipaddress import IPv6Address
 from typing import NamedTuple
 
-from ClusterShell.NodeSet import RESOLVER_NOGROUP, NodeSet, RangeSet, RangeSetParseError
+from ClusterShell.NodeSet import RangeSet, RangeSetParseError
 
 from provision.spec.refusal import Refusal, quoted
 
 MAX_HOSTS = 10_000
 MAX_PATTERN = 4096
-MAX_LABEL = 63
-MAX_STEMS = 100
 
 # No leading dash and no shell syntax: these words end up on ssh command lines.
 USER = r"[A-Za-z0-9_][A-Za-z0-9_.@-]{0,127}"
-_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}")
+NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,252}")
 _TARGET = re.compile(
     rf"""(?:(?P<user>{USER})@)?
     (?: (?P<bare6>[^\[\]@:]*:[^\[\]@:]*:[^\[\]@]*)
@@ -89,7 +84,7 @@ def _expand_target(text: str) -> list[Target]:
 def _ipv6(text: str) -> str:
     try:
         address = IPv6Address(text)
-        if address.scope_id is None or _NAME.fullmatch(address.scope_id):
+        if address.scope_id is None or NAME.fullmatch(address.scope_id):
             return str(address)
     except ValueError:
         pass
@@ -100,7 +95,7 @@ def _expand_pattern(pattern: str) -> list[str]:
     # A NodeSet would sort the names and merge repeats, but order sets the ranks and a repeat is
     # a mistake. So each span goes to ClusterShell alone.
     parts = _RANGE.split(pattern)
-    if not _NAME.fullmatch("0".join(parts[::2])):
+    if not NAME.fullmatch("0".join(parts[::2])):
         raise Refusal(f"{quoted(pattern)} is not a host", _FORMS)
     choices = [_expand_range(part) if i % 2 else [part] for i, part in enumerate(parts)]
     return ["".join(choice) for choice in itertools.product(*choices)]
@@ -121,31 +116,3 @@ def _expand_range(spans: str) -> list[str]:
         except RangeSetParseError:
             raise refusal from None
     return numbers
-
-
-def fold_hosts(names: Iterable[str]) -> str:
-    """`gpu[01-16]` for sixteen names. Those that a range cannot express follow as they are."""
-    by_stem: dict[str, list[str]] = defaultdict(list)  # the name without its last number
-    others = []
-    for name in dict.fromkeys(names):
-        # ClusterShell refuses very large numbers.
-        if _NAME.fullmatch(name) and not re.search(r"[0-9]{9}", name):
-            by_stem[re.sub(r"[0-9]+(?=[^0-9]*$)", "#", name)].append(name)
-        else:
-            others.append(name)
-    groups = list(by_stem.values())
-    # To fold several numbers at once, ClusterShell compares every stem with every other.
-    if 1 < len(groups) <= MAX_STEMS:
-        groups = [[name for group in groups for name in group]]
-    folded = (str(NodeSet.fromlist(group, resolver=RESOLVER_NOGROUP)) for group in groups)
-    return ",".join([*folded, *others])
-
-
-def container_label(cluster: str, node: str) -> str:
-    """A DNS label for a node. One that had to drop more than dots or a colon ends in a digest."""
-    name = f"{cluster}-{node}".lower()
-    label = re.sub(r"[^a-z0-9]+", "-", name).strip("-")
-    if len(label) <= MAX_LABEL and label == re.sub(r"[.:]", "-", name):
-        return label
-    digest = hashlib.sha256(name.encode()).hexdigest()[:8]
-    return f"{label[: MAX_LABEL - len(digest) - 1].rstrip('-')}-{digest}"

@@ -1,22 +1,23 @@
 """From a file to an Inventory, or to every reason why it is not one."""
 
-import json
 import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from provision.errors import BadInput, Problem
-from provision.spec.document import Fault, Item, read_document
+from provision.spec.document import read_document
 from provision.spec.hosts import MAX_PATTERN, check_host_count, count_hosts, expand_hosts
+from provision.spec.keys import check_keys, sound_part
 from provision.spec.model import VERSION, Inventory, InventoryFile, Node
-from provision.spec.refusal import Refusal
+from provision.spec.refusal import Fault, Refusal, bad_input
 from provision.spec.rules import RULES, Draft
-from provision.spec.schema import check_keys, sound_part
+from provision.spec.text import read_text
+from provision.spec.tree import Item
 
-MAX_BYTES = 2**20
-
-_NAME_ONE = "Name one with -i FILE or $GLMCTL_INVENTORY, or make one with `glmctl lab up`."
+_NAME_ONE = (
+    "Name one with -i FILE or $GLMCTL_INVENTORY, or make one: `glmctl init HOST...` "
+    "for your hosts, `glmctl lab up` for practice."
+)
 
 
 def find_inventory(explicit: Path | None) -> Path:
@@ -26,17 +27,7 @@ def find_inventory(explicit: Path | None) -> Path:
 
 
 def load_inventory(path: Path) -> Inventory:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_BYTES + 1)
-    except OSError as error:
-        cause = f"cannot read the inventory: {error.strerror}"
-        raise BadInput(Problem(cause, _NAME_ONE, str(path))) from None
-    if len(data) > MAX_BYTES:
-        cause = f"this file is over {MAX_BYTES >> 20} MiB, too large for an inventory"
-        raise BadInput(Problem(cause, _NAME_ONE, str(path)))
-    # A comment may be in any encoding. A value that did not decode is refused with its line.
-    return parse_inventory(data.decode(json.detect_encoding(data), errors="replace"), path)
+    return parse_inventory(read_text(path, "the inventory", _NAME_ONE), path)
 
 
 def parse_inventory(text: str, path: Path) -> Inventory:
@@ -47,7 +38,7 @@ def parse_inventory(text: str, path: Path) -> Inventory:
         _check_kind(written)
         _check_size(written)
     except Fault as fault:
-        raise _bad_input([fault], path) from None
+        raise bad_input([fault], path.name) from None
 
     faults += check_keys(written, folder)
     file, root = sound_part(written, folder)
@@ -56,7 +47,7 @@ def parse_inventory(text: str, path: Path) -> Inventory:
     draft = Draft(file, root, nodes, has_all_nodes)
     faults += [fault for rule in RULES for fault in rule(draft)]
     if faults:
-        raise _bad_input(faults, path)
+        raise bad_input(faults, path.name)
     return Inventory(
         **{**dict(file), "nodes": tuple(node for _, node in nodes)},
         path=path,
@@ -71,8 +62,12 @@ def _check_kind(root: Item) -> None:
         raise Fault(
             0,
             "this is not an inventory: it has no `key: value` lines at the top level",
-            "The smallest has two: `accelerator: nvidia` and `nodes: [gpu01, gpu02]`.",
+            "The smallest has two: `accelerator: nvidia` and `nodes: [gpu01, gpu02]`. "
+            "`glmctl init --from FILE` converts a hostfile or an Ansible inventory.",
         )
+    if all(_is_ansible_group(item) for item in root.children.values()):
+        fix = "Convert it with `glmctl init --from FILE`."
+        raise Fault(0, "this is an inventory for Ansible, not for glmctl", fix)
     version = root.children.get("version")
     number = re.match(r"[0-9]{1,9}", str(version.value)) if version else None
     if version and number and int(number[0]) > VERSION:
@@ -81,6 +76,10 @@ def _check_kind(root: Item) -> None:
             f"this inventory is version {number[0]}, and this glmctl reads version {VERSION}",
             "Upgrade glmctl.",
         )
+
+
+def _is_ansible_group(item: Item) -> bool:
+    return bool(item.children) and item.children.keys() <= {"hosts", "children", "vars"}
 
 
 def _check_size(root: Item) -> None:
@@ -92,7 +91,7 @@ def _check_size(root: Item) -> None:
         try:
             check_host_count(count)
         except Refusal as refusal:
-            raise Fault(entry.line, refusal.cause, refusal.fix) from None
+            raise refusal.on(entry.line) from None
 
 
 def _expand_nodes(file: InventoryFile, root: Item, path: Path) -> Iterator[tuple[int, Node]]:
@@ -104,11 +103,3 @@ def _expand_nodes(file: InventoryFile, root: Item, path: Path) -> Iterator[tuple
             login = {"user": target.user or ssh.user, "port": target.port or ssh.port}
             own = {"name": target.name, "host": target.host, "ssh": ssh.model_copy(update=login)}
             yield line, shared.model_copy(update=own)
-
-
-def _bad_input(faults: list[Fault], path: Path) -> BadInput:
-    problems = (
-        Problem(fault.cause, fault.fix, f"{path.name}:{fault.line}" if fault.line else path.name)
-        for fault in sorted(faults, key=lambda fault: fault.line)
-    )
-    return BadInput(*dict.fromkeys(problems))  # an alias repeats its anchor's faults

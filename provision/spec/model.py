@@ -7,9 +7,9 @@ from typing import Annotated
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from provision.spec import values
-from provision.spec.document import Blank, Keys
-from provision.spec.hosts import container_label
+from provision.spec.container_label import container_label
 from provision.spec.refusal import Refusal, quoted
+from provision.spec.tree import Blank, Keys
 
 VERSION = 1
 
@@ -47,7 +47,7 @@ class SshSpec(Spec):
     key: values.LocalPath | None = None
     jump: values.Jump | None = None
     known_hosts: values.LocalPath | None = None
-    timeout: Annotated[float, Field(gt=0, le=3600)] = 10
+    timeout: values.Timeout = 10
 
 
 class ImageSpec(Spec):
@@ -82,7 +82,7 @@ class NetworkSpec(Spec):
 
 
 class ContainerSpec(Spec):
-    shm: values.Shm = 16 * 2**30
+    shm: values.Size = 16 * 2**30
     workdir: values.ContainerPath = "/workspace"
     activate: values.Line | None = None
     memlock: values.Memlock = -1
@@ -114,7 +114,7 @@ class CardSpec(Spec):
     name: values.Line | None = None
     peak_tflops: Annotated[float, Field(gt=0, lt=1e6)] | None = None  # of one card
     chips: Annotated[int, Field(ge=1, le=64)] | None = None  # devices a card
-    memory: values.Shm | None = None  # of one card
+    memory: values.Size | None = None  # of one card
 
     @classmethod
     def _from_text(cls, text: str) -> object:
@@ -132,7 +132,7 @@ class Edit(Spec):
 class CodeSpec(Spec):
     path: values.LocalPath
     exclude: tuple[values.Line, ...] = ()  # as in .gitignore
-    limit: values.Shm = 200 * 2**20
+    limit: values.Size = 200 * 2**20
 
     @classmethod
     def _from_text(cls, text: str) -> object:

@@ -1,8 +1,23 @@
-"""Why a value was refused, raised by code that does not know where the value stands."""
+"""Why input is refused: a Refusal knows the cause, a Fault the line too, a Problem the file."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from difflib import get_close_matches
 from textwrap import shorten
+
+from provision.errors import BadInput, Problem
+
+MAX_TOLD = 30  # a file of another kind has a fault on every line
+
+
+class Fault(Exception):
+    def __init__(self, line: int, cause: str, fix: str) -> None:
+        super().__init__(cause)
+        self.line = line  # 0 for the file as a whole
+        self.cause = cause
+        self.fix = fix
+
+    def within(self, file: str) -> Problem:
+        return Problem(self.cause, self.fix, f"{file}:{self.line}" if self.line else file)
 
 
 class Refusal(ValueError):
@@ -10,6 +25,19 @@ class Refusal(ValueError):
         super().__init__(cause)
         self.cause = cause
         self.fix = fix
+
+    def on(self, line: int) -> Fault:
+        return Fault(line, self.cause, self.fix)
+
+
+def bad_input(faults: Iterable[Fault], file: str) -> BadInput:
+    """In line order, and each once: an alias repeats its anchor's faults."""
+    ordered = sorted(faults, key=lambda fault: fault.line)
+    problems = list(dict.fromkeys(fault.within(file) for fault in ordered))
+    if len(problems) > MAX_TOLD:
+        more = f"and {len(problems) - MAX_TOLD} more mistakes"
+        problems[MAX_TOLD:] = [Problem(more, "Check that this is the right file.", file)]
+    return BadInput(*problems)
 
 
 def quoted(value: object) -> str:

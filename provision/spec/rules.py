@@ -4,10 +4,11 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
-from provision.spec.document import Fault, Item
-from provision.spec.hosts import container_label, expand_hosts
+from provision.spec.container_label import container_label
+from provision.spec.hosts import expand_hosts
 from provision.spec.model import InventoryFile, Node
-from provision.spec.refusal import quoted, suggest
+from provision.spec.refusal import Fault, quoted, suggest
+from provision.spec.tree import Item
 
 T = TypeVar("T")
 

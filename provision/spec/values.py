@@ -5,25 +5,22 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Mapping
-from fractions import Fraction
 from ipaddress import IPv4Network, ip_address
 from pathlib import Path, PurePosixPath
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
+from provision.spec.amounts import parse_large_size, parse_memlock, parse_restarts, parse_silence
 from provision.spec.hosts import MAX_PATTERN, USER, count_hosts, expand_hosts
 from provision.spec.refusal import Refusal, quoted, suggest
 
 ACCELERATORS = ("nvidia", "cambricon", "amd", "ascend", "cpu")
+ENV_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
 _ACCELERATOR_ALIASES = {"cuda": "nvidia", "mlu": "cambricon", "rocm": "amd", "npu": "ascend"}
 _RUN_VARIABLES = ("NNODES", "NODE_RANK", "NPROC_PER_NODE", "MASTER_ADDR", "MASTER_PORT")
 _OWN_FOLDERS = ("/glmctl", "/run/glmctl", "/job", "/var/lib/glmctl")
 _DOCKER_NETWORKS = ("bridge", "host", "none", "default", "container", "ingress", "docker_gwbridge")
-MANY_RESTARTS = 100  # what `true` means; the supervisor gives up sooner without progress
-_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
-_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)\s*(s|m|min|h|)")
-_SIZE = re.compile(r"([0-9]{1,19}(?:\.[0-9]{1,9})?)\s*(?:([kmgt])i?)?b?")
 
 
 def _matching(pattern: str, what: str, fix: str) -> AfterValidator:
@@ -46,8 +43,8 @@ def _one_of(*choices: str, aliases: Mapping[str, str] = {}) -> BeforeValidator:
 
 
 def check_env_name(name: str) -> None:
-    """Raises ValueError unless users may set a variable of this name."""
-    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+    """Raises Refusal unless users may set a variable of this name."""
+    if not re.fullmatch(ENV_NAME, name):
         raise Refusal(
             f"{quoted(name)} is not a variable name",
             "Write NAME: value, with letters, digits and _ in the name, and no digit first.",
@@ -112,48 +109,6 @@ def _inner_path(text: str) -> str:
 
 def _output_path(text: str) -> str:
     return _container_path(_host_path(text)) if text.startswith("/") else _inner_path(text)
-
-
-def _size(value: object) -> int:
-    match = _SIZE.fullmatch(str(value).strip().lower())
-    if match:
-        size = int(Fraction(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
-        if size < 2**63:
-            return size
-    raise Refusal(f"{quoted(value)} is not a size", "Write it like 512m, 100gb or 1.5 TiB.")
-
-
-def _shm(value: object) -> int:
-    size = _size(value)
-    if size < 2**20:
-        raise Refusal(f"{size} bytes is too little shared memory", "Give a unit, as in 16gb.")
-    return size
-
-
-def _memlock(value: object) -> int:
-    return -1 if str(value).lower() in ("unlimited", "-1") else _size(value)
-
-
-def parse_restarts(value: object) -> int:
-    """Raises Refusal unless it is a count, true or false."""
-    word = str(value).strip().lower()
-    if re.fullmatch(r"[0-9]{1,6}", word):
-        return int(word)
-    if word in ("true", "yes", "on", "false", "no", "off"):
-        return MANY_RESTARTS if word in ("true", "yes", "on") else 0
-    raise Refusal(
-        f"{quoted(value)} is not a number of restarts", "Write a count such as 3, true or false."
-    )
-
-
-def parse_silence(value: object) -> float:
-    """In seconds, and 0 for no limit. Raises Refusal unless it is a duration or off."""
-    word = str(value).strip().lower()
-    if word in ("off", "false", "no", "never"):
-        return 0
-    if match := _DURATION.fullmatch(word):
-        return float(match[1]) * _SECONDS[match[2]]
-    raise Refusal(f"{quoted(value)} is not a duration", "Write it like 90s, 10m or 2h, or off.")
 
 
 def _address(text: str) -> str:
@@ -228,8 +183,9 @@ Env = Mapping[EnvName, Text]
 OutputPath = Annotated[Line, AfterValidator(_output_path)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Slots = Annotated[int, Field(ge=1, le=1024)]
-Shm = Annotated[int, BeforeValidator(_shm)]
-Memlock = Annotated[int, BeforeValidator(_memlock)]
+Timeout = Annotated[float, Field(gt=0, le=3600)]
+Size = Annotated[int, BeforeValidator(parse_large_size)]
+Memlock = Annotated[int, BeforeValidator(parse_memlock)]
 Restarts = Annotated[int, BeforeValidator(parse_restarts)]
 Silence = Annotated[float, BeforeValidator(parse_silence)]
 

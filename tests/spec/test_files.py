@@ -54,6 +54,7 @@ def test_tabs_and_odd_spaces_inside_values_are_kept() -> None:
     ("content", "message"),
     [
         pytest.param(CLEAN.encode("gbk"), "glmctl.yaml:3: this line is not valid UTF-8", id="gbk"),
+        pytest.param(b"".join(b"k%d: 1\n" % n for n in range(99)), "more mistakes", id="many"),
         pytest.param(b"#" * (2**20 + 1), "over 1 MiB", id="large"),
         pytest.param(b"\x1f\x8b\x08\x00\x00", "control character", id="gzip"),
     ],

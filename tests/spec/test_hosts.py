@@ -5,6 +5,7 @@ import re
 import pytest
 
 from provision.spec import fold_hosts
+from provision.spec.folding import fold_in_order
 from tests.spec.reading import read
 
 
@@ -61,6 +62,19 @@ def test_awkward_hosts_get_distinct_labels_that_do_not_depend_on_each_other() ->
 )
 def test_folding(names: list[str], folded: str) -> None:
     assert fold_hosts(names) == folded
+
+
+@pytest.mark.parametrize(
+    ("names", "patterns"),
+    [
+        ("gpu08 gpu09 gpu10 gpu12", "gpu[08-10,12]"),
+        ("b3 b1 b2 a1 b4", "b[3,1-2] a1 b4"),
+        ("r1n1.x r1n2.x r2n1.x r2n2.x", "r1n[1-2].x r2n[1-2].x"),
+        ("n098 n099 n100 head ::1 ::2", "n[098-100] head ::1 ::2"),
+    ],
+)
+def test_folding_that_keeps_the_order(names: str, patterns: str) -> None:
+    assert [pattern for pattern, _ in fold_in_order(names.split())] == patterns.split()
 
 
 def test_a_large_cluster() -> None:

@@ -123,6 +123,7 @@ def test_a_faulty_node_does_not_also_fail_what_refers_to_it() -> None:
         ("", "not an inventory"),
         ("gpu01 slots=8\ngpu02 slots=8", "not an inventory"),
         ("- gpu01", "not an inventory"),
+        ("all:\n  hosts:\n    gpu01:", "glmctl init --from"),
         ("nodes: [a]", "`accelerator` is missing"),
         ("accelerator: cpu\nnode: [a]", "Did you mean `nodes`?"),
         ("accelerator: cpu\n---\nnodes: [a]", "a second YAML document"),

@@ -1,16 +1,17 @@
 """Checks each key of a document against the model, and words what pydantic finds."""
 
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
 from types import UnionType
-from typing import get_args, get_origin
+from typing import Any, get_args, get_origin
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
-from provision.spec.document import Fault, Item, Keys
 from provision.spec.model import InventoryFile
-from provision.spec.refusal import Refusal, closest, quoted, suggest
+from provision.spec.refusal import Fault, Refusal, closest, quoted, suggest
+from provision.spec.tree import Item, Keys
 
 _EXAMPLES = {
     "accelerator": "accelerator: nvidia",
@@ -63,20 +64,39 @@ def sound_part(root: Item, folder: Path) -> tuple[InventoryFile, Item]:
             root = root.without({root.nearest(error["loc"])[0] for error in failure.errors()})
 
 
+def checked(kind: object, text: str) -> Any:
+    """A value from outside an inventory, as a key of this kind reads it. Raises Refusal."""
+    try:
+        return _adapter(kind).validate_python(text)
+    except ValidationError as failure:
+        raise _refusal_of(failure.errors()[0]) from None
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    return TypeAdapter(kind)
+
+
 def _describe(error: ErrorDetails, root: Item) -> tuple[str, str]:
-    keys, kind, found = error["loc"], error["type"], error["input"]
+    keys, kind = error["loc"], error["type"]
     if kind == "extra_forbidden":
         return _about(keys[:-1], f"unknown key {quoted(keys[-1])}"), _key_fix(keys)
     if kind == "missing":
         fix = f"Add it, as in `{_EXAMPLES.get(str(keys[-1]), f'{keys[-1]}: /data')}`."
         return _about(keys[:-1], f"`{keys[-1]}` is missing"), fix
     keys = keys[:-2] if keys[-1:] == ("[key]",) else root.nearest(keys)[0]
+    refusal = _refusal_of(error)
+    return _about(keys, refusal.cause), refusal.fix
+
+
+def _refusal_of(error: ErrorDetails) -> Refusal:
+    kind, found = error["type"], error["input"]
     if isinstance(refusal := error.get("ctx", {}).get("error"), Refusal):
-        return _about(keys, refusal.cause), refusal.fix
+        return refusal
     shown = _COLLECTIONS.get(type(found)) or quoted(found)
     if expected := _EXPECTED.get(kind) or _EXPECTED.get(kind.partition("_")[0]):
-        return _about(keys, f"expected {expected[0]}, found {shown}"), expected[1]
-    return _about(keys, f"{shown} is out of range"), error["msg"].replace("Input", "It") + "."
+        return Refusal(f"expected {expected[0]}, found {shown}", expected[1])
+    return Refusal(f"{shown} is out of range", error["msg"].replace("Input", "It") + ".")
 
 
 def _about(keys: Keys, cause: str) -> str:

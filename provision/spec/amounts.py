@@ -1,0 +1,53 @@
+"""Sizes, durations and counts, as people write them."""
+
+import re
+from fractions import Fraction
+
+from provision.spec.refusal import Refusal, quoted
+
+MANY_RESTARTS = 100  # what `true` means; the supervisor gives up sooner without progress
+_SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
+_DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)\s*(s|m|min|h|)")
+_SIZE = re.compile(r"([0-9]{1,19}(?:\.[0-9]{1,9})?)\s*(?:([kmgt])i?)?b?")
+
+
+def _size(value: object) -> int:
+    match = _SIZE.fullmatch(str(value).strip().lower())
+    if match:
+        size = int(Fraction(match[1]) * 1024 ** " kmgt".index(match[2] or " "))
+        if size < 2**63:
+            return size
+    raise Refusal(f"{quoted(value)} is not a size", "Write it like 512m, 100gb or 1.5 TiB.")
+
+
+def parse_large_size(value: object) -> int:
+    size = _size(value)
+    if size < 2**20:
+        raise Refusal(f"{size} bytes is too little", "Give a unit, as in 16gb.")
+    return size
+
+
+def parse_memlock(value: object) -> int:
+    return -1 if str(value).lower() in ("unlimited", "-1") else _size(value)
+
+
+def parse_restarts(value: object) -> int:
+    """Raises Refusal unless it is a count, true or false."""
+    word = str(value).strip().lower()
+    if re.fullmatch(r"[0-9]{1,6}", word):
+        return int(word)
+    if word in ("true", "yes", "on", "false", "no", "off"):
+        return MANY_RESTARTS if word in ("true", "yes", "on") else 0
+    raise Refusal(
+        f"{quoted(value)} is not a number of restarts", "Write a count such as 3, true or false."
+    )
+
+
+def parse_silence(value: object) -> float:
+    """In seconds, and 0 for no limit. Raises Refusal unless it is a duration or off."""
+    word = str(value).strip().lower()
+    if word in ("off", "false", "no", "never"):
+        return 0
+    if match := _DURATION.fullmatch(word):
+        return float(match[1]) * _SECONDS[match[2]]
+    raise Refusal(f"{quoted(value)} is not a duration", "Write it like 90s, 10m or 2h, or off.")

@@ -1,0 +1,1 @@
+"""Other tools' files, read offline: hostfiles, env files and Ansible inventories."""

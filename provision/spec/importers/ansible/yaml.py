@@ -1,0 +1,113 @@
+"""Ansible's YAML format, which JSON is a form of."""
+
+import json
+import re
+
+from provision.spec.document import read_document
+from provision.spec.importers.ansible.groups import Groups, Value, Variables
+from provision.spec.refusal import Fault, Refusal, bad_input, quoted, suggest
+from provision.spec.text import with_plain_line_ends
+from provision.spec.tree import Blank, Item
+
+VAULT = "$ANSIBLE_VAULT;"
+
+_TAGS = ("!vault", "!vault-encrypted", "!unsafe")
+_SECTIONS = ("hosts", "children", "vars")
+_SECRET = re.compile(r"pass|secret|token", re.IGNORECASE)
+
+
+def read_yaml(text: str, file: str) -> Groups:
+    root, found = _read_tree(text, file), Groups(file)
+    try:
+        _check_kind(root)
+        for name, item in _entries(root, "groups").items():
+            _read_group(found, name, item)
+    except Fault as fault:
+        raise bad_input([fault], file) from None
+    found.settle()
+    return found
+
+
+def read_vars_file(text: str, file: str) -> Variables:
+    try:
+        return _variables(_read_tree(text, file), file)
+    except Fault as fault:
+        raise bad_input([fault], file) from None
+
+
+def _read_tree(text: str, file: str) -> Item:
+    try:
+        root, faults = read_document(text, _TAGS)
+    except Fault as fault:
+        root, faults = Item(0, {}), [fault]
+    if faults:
+        lines = ["", *with_plain_line_ends(text).split("\n"), ""]
+        raise bad_input((_discreet(fault, lines[fault.line]) for fault in faults), file)
+    return root
+
+
+def _discreet(fault: Fault, line: str) -> Fault:
+    """A password that begins with * or ! is a mistake whose message would show it."""
+    if _SECRET.search(line) and "already set" not in fault.cause:
+        return Fault(fault.line, "this line is not valid YAML", fault.fix)
+    return fault
+
+
+def _check_kind(root: Item) -> None:
+    if "plugin" in root.children:
+        fix = "Convert what `ansible-inventory -i FILE --list --yaml` prints."
+        raise Fault(0, "this configures a dynamic inventory, and lists no hosts itself", fix)
+    if "_meta" in root.children:
+        fix = "Add --yaml to that command, and convert what it prints then."
+        raise Fault(0, "this is the JSON of `ansible-inventory --list`, not an inventory", fix)
+    if "accelerator" in root.children and "nodes" in root.children:
+        raise Fault(0, "this is an inventory for glmctl already", "Use it with -i FILE.")
+
+
+def _entries(item: Item, what: str) -> dict[str, Item]:
+    if isinstance(item.value, Blank):
+        return {}
+    if item.is_list or isinstance(item.value, str):
+        fix = "Write each as `name:` on a line of its own, with no dash."
+        raise Fault(item.line, f"expected a mapping of {what}", fix)
+    return {str(key): child for key, child in item.value.items()}
+
+
+def _names(item: Item, what: str) -> dict[str, Item]:
+    """Ansible takes a lone name for a mapping of one."""
+    if isinstance(item.value, str) and not isinstance(item.value, Blank):
+        return {item.value: Item(item.line, {})}
+    return _entries(item, what)
+
+
+def _read_group(found: Groups, group: str, item: Item) -> None:
+    scope = found.declare(group, item.line)
+    for key, section in _entries(item, "`hosts`, `children` and `vars`").items():
+        if key == "vars":
+            scope.own.update(_variables(section, found.file))
+        elif key == "children":
+            for name, child in _names(section, "groups").items():
+                found.add_child(group, name, child.line)
+                _read_group(found, name, child)
+        elif key == "hosts":
+            for pattern, host in _names(section, "hosts").items():
+                try:
+                    found.add_hosts(group, pattern, _variables(host, found.file), host.line)
+                except Refusal as refusal:
+                    raise refusal.on(host.line) from None
+        else:
+            cause = f"unknown key {quoted(key)} in the group {quoted(group)}"
+            raise Fault(section.line, cause, suggest(key, _SECTIONS))
+
+
+def _variables(item: Item, file: str) -> Variables:
+    return {
+        name: Value(_text(child), f"{file}:{child.line}")
+        for name, child in _entries(item, "variables").items()
+    }
+
+
+def _text(item: Item) -> str | None:
+    if isinstance(item.value, Blank):
+        return None
+    return item.value if isinstance(item.value, str) else json.dumps(item.plain())
