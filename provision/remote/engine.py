@@ -5,6 +5,7 @@ keeps a channel for each URL until sshd refuses more.
 """
 
 import io
+import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -16,6 +17,8 @@ import urllib3.connection
 from provision.errors import BadInput
 from provision.remote.failures import engine_problem
 from provision.remote.process import Process, Result
+
+log = logging.getLogger(__name__)
 
 # A manager that has lost its peers takes a minute to say so.
 TIMEOUT_SECONDS = 90
@@ -60,8 +63,9 @@ class _Connection(urllib3.connection.HTTPConnection):
 
 
 class _Adapter(requests.adapters.HTTPAdapter):
-    def __init__(self, dial: Callable[[], Process]) -> None:
+    def __init__(self, host: str, dial: Callable[[], Process]) -> None:
         super().__init__()
+        self._host = host
         self._pool = urllib3.HTTPConnectionPool("localhost", maxsize=2, dial=dial)
         self._pool.ConnectionCls = _Connection
 
@@ -71,10 +75,15 @@ class _Adapter(requests.adapters.HTTPAdapter):
     def request_url(self, request: requests.PreparedRequest, proxies: Any) -> str:
         return request.path_url
 
+    def send(self, request: requests.PreparedRequest, *args: Any, **options: Any) -> Any:
+        # The path alone: a query, a header or a body may hold a token or a password.
+        log.debug("%s> %s %s", self._host, request.method, request.path_url.partition("?")[0])
+        return super().send(request, *args, **options)
+
 
 class _Client(docker.APIClient):
-    def __init__(self, dial: Callable[[], Process]) -> None:
-        self._adapter = _Adapter(dial)
+    def __init__(self, host: str, dial: Callable[[], Process]) -> None:
+        self._adapter = _Adapter(host, dial)
         self._about: dict[str, Any] = {}
         super().__init__("unix://unused", version="auto", timeout=TIMEOUT_SECONDS)
         self.trust_env = False  # else each request searches the environment for proxies
@@ -88,8 +97,10 @@ class _Client(docker.APIClient):
         return self._adapter
 
 
-def open_engine(dial: Callable[[], Process], ask_cli: Callable[[], Result]) -> docker.APIClient:
+def open_engine(
+    host: str, dial: Callable[[], Process], ask_cli: Callable[[], Result]
+) -> docker.APIClient:
     try:
-        return _Client(dial)
+        return _Client(host, dial)
     except docker.errors.DockerException as error:
         raise BadInput(engine_problem(ask_cli())) from error

@@ -82,6 +82,7 @@ class Host:
 
         with self._opening:
             self._engine = self._engine or open_engine(
+                self.name,
                 dial=lambda: self.start(docker_command(["system", "dial-stdio"])),
                 ask_cli=lambda: self.run(docker_command(["version"])),
             )
