@@ -1,4 +1,4 @@
-"""Where the templates, image recipes and example inventories are."""
+"""Where the templates, image recipes, examples and inventories are."""
 
 from pathlib import Path
 
@@ -8,5 +8,6 @@ _ROOT = _PACKAGE / "data" if (_PACKAGE / "data").is_dir() else _PACKAGE.parent
 
 TEMPLATES = _ROOT / "templates"
 IMAGES = _ROOT / "images"
+EXAMPLES = _ROOT / "examples"
 INVENTORIES = _ROOT / "inventory"
 NODE_SOURCE = _PACKAGE / "node"
