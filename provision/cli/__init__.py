@@ -1,77 +1,35 @@
 """Parse, call, print. Commands import their workflow when they run, so `--help` stays quick."""
 
 import gc
+import io
 import os
 import signal
 import sys
+import threading
 
-import typer
-
-from provision.cli import (
-    doctor,
-    execute,
-    explain,
-    image,
-    lab,
-    launch,
-    nettest,
-    render,
-    report,
-    runs,
-    swarm,
-    top,
-    topo,
-    transfer,
-)
-from provision.cli.options import WithWords, root
+from provision.cli.commands import make_app
 from provision.cli.output import show_problems
 from provision.errors import BadInput, GlmctlError
 
 INTERRUPTED = 130
 TIDYING_SECONDS = 5
 
-app = typer.Typer(
-    help="From hosts with only SSH and Docker to a multi-node training run.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    rich_markup_mode=None,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-app.callback()(root)
-app.add_typer(lab.app, name="lab")
-app.add_typer(image.app, name="image")
-app.add_typer(swarm.app, name="swarm")
-app.command(cls=WithWords)(render.render)
-app.command()(launch.jobs)
-app.command(cls=WithWords)(launch.launch)
-app.command()(runs.runs)
-app.command()(runs.logs)
-app.command()(runs.stop)
-app.command()(top.top)
-app.command()(launch.resume)
-app.command("exec", cls=WithWords)(execute.execute)
-app.command()(execute.shell)
-app.command()(transfer.cp)
-app.command()(transfer.forward)
-app.command()(doctor.doctor)
-app.command()(topo.topo)
-app.command()(nettest.nettest)
-app.command()(explain.explain)
-app.command()(report.report)
-app.command()(report.compare)
+app = make_app()
 
 
 def _interrupt(*_: object) -> None:
     """Ctrl-C can land while paramiko holds a lock, and tidying up would then wait for ever."""
-    signal.signal(signal.SIGALRM, lambda *_: os._exit(INTERRUPTED))
-    signal.alarm(TIDYING_SECONDS)
+    deadline = threading.Timer(TIDYING_SECONDS, os._exit, [INTERRUPTED])
+    deadline.daemon = True
+    deadline.start()
     raise KeyboardInterrupt
 
 
 def main() -> None:
     if signal.getsignal(signal.SIGINT) is signal.default_int_handler:  # not in a background job
         signal.signal(signal.SIGINT, _interrupt)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as stderr does, whatever the locale
     gc.set_threshold(100_000)  # most objects come from imports, and looking through them is in vain
     try:
         app(prog_name="glmctl")

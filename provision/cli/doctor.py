@@ -12,16 +12,16 @@ if TYPE_CHECKING:
 @with_context
 def doctor(context: Context, as_json: Json = False) -> None:
     """Check every host and container, and change nothing. Exits 1 on a fault."""
-    from provision.workflows.doctor import doctor
+    from provision.workflows.doctor import command_after, doctor, has_fault
 
     found = doctor(context.inventory, trust=context.trust)
     if as_json:
         show_json(found)
     else:
         _show(found)
-    if "fault" in found.checks.values():
+    if has_fault(found):
         raise typer.Exit(1)
-    show_next(context.command("nettest" if found.checks["containers"] == "passed" else "swarm up"))
+    show_next(context.command(command_after(found)))
 
 
 def _show(found: "Diagnosis") -> None:

@@ -1,9 +1,9 @@
 import sys
-from collections import defaultdict
 from typing import Annotated
 
 import typer
 
+from provision.cli import completion
 from provision.cli.options import Context, Json, with_context
 from provision.cli.output import show_json, show_problems, tell
 
@@ -11,14 +11,16 @@ from provision.cli.output import show_json, show_problems, tell
 @with_context
 def execute(
     context: Context,
-    words: Annotated[list[str] | None, typer.Argument(metavar="-- COMMAND...")] = None,
+    words: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="COMMAND", help="One that has options goes after `--`."),
+    ] = None,
     on_host: Annotated[
         bool, typer.Option("--on-host", help="On the hosts, not in their containers.")
     ] = False,
     as_json: Json = False,
 ) -> None:
     """Run a command in every container. Equal output is printed once."""
-    from provision.spec import fold_hosts
     from provision.workflows.execute import execute
 
     command = [*(words or ()), *context.words]
@@ -26,16 +28,12 @@ def execute(
     if as_json:
         show_json(answers)
     else:
-        alike = defaultdict(list)
-        for answer in answers.results:
-            alike[answer.stdout, answer.stderr, answer.exit_code].append(answer.host)
-        for (stdout, stderr, code), names in alike.items():
-            hosts = fold_hosts(names)
-            for text, stream in ((stdout, sys.stdout), (stderr, sys.stderr)):
+        for answer in answers.merged:
+            for text, stream in ((answer.stdout, sys.stdout), (answer.stderr, sys.stderr)):
                 for line in text.splitlines():
-                    print(f"{hosts}: {line}", file=stream, flush=True)
-            if code:
-                tell(f"{hosts}: exit code {code}")
+                    print(f"{answer.host}: {line}", file=stream, flush=True)
+            if answer.exit_code:
+                tell(f"{answer.host}: exit code {answer.exit_code}")
     show_problems(answers.problems)
     if not answers.ok:
         raise typer.Exit(1)
@@ -44,7 +42,10 @@ def execute(
 @with_context
 def shell(
     context: Context,
-    host: Annotated[str | None, typer.Argument(metavar="[HOST]", help="Else the first.")] = None,
+    host: Annotated[
+        str | None,
+        typer.Argument(metavar="HOST", help="Else the first.", autocompletion=completion.hosts),
+    ] = None,
 ) -> None:
     """Open a shell in one container."""
     from provision.workflows.execute import shell

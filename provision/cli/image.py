@@ -1,12 +1,7 @@
-import typer
-
 from provision.cli.options import Context, DryRun, Json, with_context
 from provision.cli.output import show_changes, show_json, show_next
 
-app = typer.Typer(help="Build the training image, and spread it.", no_args_is_help=True)
 
-
-@app.command()
 @with_context
 def build(context: Context, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Build the inventory's image."""
@@ -20,7 +15,6 @@ def build(context: Context, dry_run: DryRun = False, as_json: Json = False) -> N
     show_next(context.command("swarm up"), dry_run)
 
 
-@app.command()
 @with_context
 def sync(context: Context, dry_run: DryRun = False, as_json: Json = False) -> None:
     """Put the image on the hosts that lack it, with or without a registry."""

@@ -6,10 +6,7 @@ import typer
 from provision.cli.options import Context, DryRun, Json, with_context
 from provision.cli.output import show_json, show_next
 
-app = typer.Typer(help="Practice hosts on this machine.", no_args_is_help=True)
 
-
-@app.command()
 @with_context
 def up(
     context: Context,
@@ -25,10 +22,11 @@ def up(
     as_json: Json = False,
 ) -> None:
     """Make hosts with a real sshd and Docker engine each, and write their inventory."""
-    from provision.spec import find_inventory, fold_hosts
+    from provision.spec import fold_hosts
     from provision.workflows.lab import lab_up
 
-    lab = lab_up(nodes, out or find_inventory(context.inventory_file), dry_run, accelerator)
+    context.inventory_file = out or context.inventory_file
+    lab = lab_up(nodes, accelerator=accelerator, out=context.inventory_file, dry_run=dry_run)
     if as_json:
         show_json(lab)
     elif dry_run:
@@ -39,11 +37,9 @@ def up(
         )
         if lab.simulated:
             print(f"Its {lab.accelerator} cards are simulated: training runs on the CPU.")
-    context.inventory_file = out or context.inventory_file
     show_next(context.command("swarm up"), dry_run)
 
 
-@app.command()
 @with_context
 def down(
     context: Context,
@@ -54,11 +50,11 @@ def down(
     """Remove the lab's hosts, network and shared folder."""
     from provision.workflows.lab import lab_down
 
-    removed = lab_down(purge, dry_run)
+    removed = lab_down(purge=purge, dry_run=dry_run)
     if as_json:
-        show_json({"changes": removed, "dry_run": dry_run})
+        show_json(removed)
     elif dry_run:
-        print("\n".join(f"remove {thing}" for thing in removed) or "Nothing to do.")
+        print("\n".join(f"remove {thing}" for thing in removed.changes) or "Nothing to do.")
     else:
-        print("The lab is down." if removed else "Nothing to do. The lab is down.")
+        print("The lab is down." if removed.changes else "Nothing to do. The lab is down.")
     show_next("glmctl lab up", dry_run)

@@ -4,13 +4,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from provision.cli.options import Context, DryRun, Json, Settings, pairs, with_context
-from provision.cli.output import show_json, show_network, show_next, show_table
-from provision.cli.report import report_document, show_report, show_sweep
-from provision.cli.runs import RunId, show_end, to_stderr, to_stdout
+from provision.cli import completion
+from provision.cli.ending import show_end
+from provision.cli.options import Context, DryRun, Json, RunId, Settings, pairs, with_context
+from provision.cli.output import (
+    show_json,
+    show_network,
+    show_next,
+    show_table,
+    to_stderr,
+    to_stdout,
+)
+from provision.cli.report_output import report_document, show_report, show_sweep
 
 if TYPE_CHECKING:
-    from provision.report.model import Report
     from provision.workflows.launch import Launched, Trial
 
 Detach = Annotated[bool, typer.Option("--detach", "-d", help="Do not follow it.")]
@@ -22,9 +29,9 @@ Restarts = Annotated[
 @with_context
 def jobs(context: Context, as_json: Json = False) -> None:
     """List the presets and the inventory's jobs."""
-    from provision.jobs import list_jobs
+    from provision.workflows.jobs import jobs
 
-    found = list_jobs(context.inventory if context.has_inventory else None)
+    found = jobs(context.inventory_file)
     if as_json:
         show_json(found)
     else:
@@ -34,7 +41,12 @@ def jobs(context: Context, as_json: Json = False) -> None:
 @with_context
 def launch(
     context: Context,
-    job: Annotated[str | None, typer.Argument(metavar="[JOB] [-- WORDS...]")] = None,
+    job: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="JOB", help="As `glmctl jobs` lists them.", autocompletion=completion.jobs
+        ),
+    ] = None,
     settings: Settings = None,
     sweep: Annotated[
         list[str] | None,
@@ -90,17 +102,17 @@ def launch(
         hang_after=hang_after,
     )
     inventory, trust = context.inventory, context.trust
-    output = None if detach else to_stderr if as_json or sweep else to_stdout
+    output = to_stderr if as_json or sweep else to_stdout
     if sweep:
         values = pairs("--sweep", sweep)
         trials = workflow.sweep(
-            inventory, what, values, output=output, dry_run=dry_run, trust=trust
+            inventory, what, values, detach=detach, output=output, dry_run=dry_run, trust=trust
         )
         _show_trials(context, trials, dry_run, as_json)
     elif dry_run:
         _show_request(workflow.launch_request(inventory, what, trust=trust), as_json)
     else:
-        launched = workflow.launch(inventory, what, output=output, trust=trust)
+        launched = workflow.launch(inventory, what, detach=detach, output=output, trust=trust)
         _show_launched(context, launched, detach, as_json)
 
 
@@ -116,12 +128,12 @@ def resume(
     """Go on with a failed or stopped run from its newest complete checkpoint, and follow it."""
     from provision.workflows.launch import resume
 
-    output = None if detach else to_stderr if as_json else to_stdout
     resumed = resume(
         context.inventory,
         run,
         restarts=restarts,
-        output=output,
+        detach=detach,
+        output=to_stderr if as_json else to_stdout,
         dry_run=dry_run,
         trust=context.trust,
     )
@@ -174,15 +186,7 @@ def _show_launched(context: Context, launched: "Launched", detach: bool, as_json
 
 
 def _show_trials(context: Context, trials: list["Trial"], dry_run: bool, as_json: bool) -> None:
-    def result(trial: "Trial") -> "Report | str":
-        if not trial.launched:
-            return trial.refusal or "would run"
-        run = trial.launched.run
-        return trial.launched.report or ": ".join(filter(None, (run.state, run.reason)))
-
-    runs = [trial.launched.run if trial.launched else None for trial in trials]
-    rows = zip(trials, runs, strict=True)
-    show_sweep([(t.settings, run.id if run else None, result(t)) for t, run in rows], as_json)
-    if any(run and run.state in ("failed", "stopped") for run in runs):
+    show_sweep([(trial.settings, trial.run_id, trial.result) for trial in trials], as_json)
+    if any(trial.fell_short for trial in trials):
         raise typer.Exit(1)
     show_next(context.command("runs"), dry_run)

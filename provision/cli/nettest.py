@@ -1,11 +1,11 @@
-import textwrap
-from collections import defaultdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from provision.cli.findings import finding_text
 from provision.cli.options import Context, Json, with_context
 from provision.cli.output import show_json, show_table
+from provision.workflows.alike import by_saying
 
 if TYPE_CHECKING:
     from provision.workflows.nettest import NetTest
@@ -18,8 +18,10 @@ def nettest(
         bool, typer.Option("--all-pairs", help="Measure every pair, and show the matrix.")
     ] = False,
     tcp_only: Annotated[bool, typer.Option("--tcp-only", help="Skip the all-reduce.")] = False,
-    seconds: Annotated[float, typer.Option(help="For each direction of a pair.")] = 1,
-    timeout: Annotated[float, typer.Option(help="Seconds that the all-reduce may take.")] = 180,
+    seconds: Annotated[float, typer.Option(metavar="S", help="For each direction of a pair.")] = 1,
+    timeout: Annotated[
+        float, typer.Option(metavar="S", help="Seconds that the all-reduce may take.")
+    ] = 180,
     as_json: Json = False,
 ) -> None:
     """Measure the network, and name the slow host or link. Exits 1 on a finding."""
@@ -62,15 +64,9 @@ def _show_findings(result: "NetTest") -> None:
 
     if held := result.left_out:
         print(f"left out: {fold_hosts(held)}, held by {', '.join(sorted(set(held.values())))}")
-    alike: dict[tuple[str, str, str], list[str]] = defaultdict(list)
-    for finding in result.findings:
-        alike[finding.summary, finding.evidence, finding.fix] += filter(None, [finding.host])
+    alike = by_saying(((f.summary, f.evidence, f.fix), f.host) for f in result.findings)
     for (summary, evidence, fix), hosts in alike.items():
-        print(f"\n{fold_hosts(hosts)}: {summary}" if hosts else f"\n{summary}")
-        if evidence:
-            shown = "".join(c if c.isprintable() or c == "\n" else " " for c in evidence)
-            print(textwrap.indent(shown, "  | "))
-        print(f"  {fix}")
+        print(f"\n{finding_text(hosts, summary, [evidence], fix)}")
     if not result.findings and len(result.hosts) == 2:
         print("Two hosts have no other pair to compare with, so a slow one cannot be told.")
     elif not result.findings and result.pairs:

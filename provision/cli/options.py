@@ -3,7 +3,6 @@
 import functools
 import inspect
 import shlex
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +11,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from provision.cli.output import start_progress, tell
+from provision.cli import completion
+from provision.cli.operator import Operator
+from provision.cli.output import start_progress
 from provision.errors import BadInput, Problem
 
 if TYPE_CHECKING:
-    from provision.remote import Keyring, UnknownKey
     from provision.spec import Inventory
 
 InventoryFile = Annotated[
@@ -28,34 +28,20 @@ InventoryFile = Annotated[
 AcceptKeys = Annotated[
     bool, typer.Option("--accept-host-keys", help="Accept unknown host keys; never changed ones.")
 ]
-Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show each remote command.")]
+Verbose = Annotated[
+    bool, typer.Option("--verbose", "-v", help="Show each remote command and Docker API request.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON document.")]
 Settings = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a preset: batch, steps, zero..."),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done.")]
-
-
-class Operator:
-    """The person who runs the command, and is asked about host keys and for passwords."""
-
-    def __init__(self, accept_host_keys: bool) -> None:
-        self._accepts_all = accept_host_keys
-
-    def __call__(self, keys: Sequence["UnknownKey"]) -> bool:
-        if not (self._accepts_all or sys.stdin.isatty()):
-            return False
-        tell("Host keys that are not known yet:")
-        for key in keys:
-            tell(f"  {key.name}  {key.kind}  {key.fingerprint}")
-        return self._accepts_all or typer.confirm(f"Add them to {keys[0].file}?", err=True)
-
-    @functools.cached_property
-    def keyring(self) -> "Keyring":
-        from provision.remote import HiddenPrompt, Keyring
-
-        return Keyring(HiddenPrompt() if sys.stdin and sys.stdin.isatty() else None)
+Html = Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page.")]
+RunId = Annotated[
+    str | None,
+    typer.Argument(metavar="RUN", help="Else your own newest.", autocompletion=completion.runs),
+]
 
 
 @dataclass
@@ -69,15 +55,9 @@ class Context:
 
     @functools.cached_property
     def inventory(self) -> "Inventory":
-        from provision.spec import find_inventory, load_inventory
+        from provision.workflows.inventory import load_inventory
 
-        return load_inventory(find_inventory(self.inventory_file))
-
-    @property
-    def has_inventory(self) -> bool:
-        from provision.spec import find_inventory
-
-        return bool(self.inventory_file) or find_inventory(None).exists()
+        return load_inventory(self.inventory_file)
 
     def command(self, words: str) -> str:
         """As the user would type it, for the same inventory."""
@@ -99,6 +79,7 @@ def _shared(
     context.inventory_file = inventory or context.inventory_file
     context.accept_host_keys |= accept_host_keys
     context.verbose |= verbose
+    context.words = ctx.meta.get("words", ())
     start_progress(context.verbose)
     return context
 
@@ -118,8 +99,8 @@ def with_context(command: Callable[..., None]) -> Callable[..., None]:
     return run
 
 
-def _show_version(asked: bool) -> None:
-    if asked:
+def _show_version(ctx: typer.Context, asked: bool) -> None:
+    if asked and not ctx.resilient_parsing:  # not while a shell completes the line
         from importlib.metadata import version
 
         print(f"glmctl {version('glmctl')}")
@@ -130,7 +111,8 @@ def _show_version(asked: bool) -> None:
 def root(
     context: Context,
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
     ] = False,
 ) -> None:
     pass
@@ -142,8 +124,11 @@ class WithWords(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
         if "--" in args:
             cut = args.index("--")
-            args, ctx.ensure_object(Context).words = args[:cut], args[cut + 1 :]
+            args, ctx.meta["words"] = args[:cut], args[cut + 1 :]
         return super().parse_args(ctx, args)
+
+    def collect_usage_pieces(self, ctx: Any) -> list[str]:
+        return [*super().collect_usage_pieces(ctx), "[-- WORDS...]"]
 
 
 def pairs(option: str, texts: Sequence[str] | None) -> dict[str, str]:

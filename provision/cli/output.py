@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 
 STATE_COLOURS = {
     **dict.fromkeys(("ready", "succeeded"), "green"),
-    **dict.fromkeys(("running",), "cyan"),
-    **dict.fromkeys(("recovering",), "yellow"),
+    "running": "cyan",
+    "recovering": "yellow",
     **dict.fromkeys(("failed", "unreachable", "detached", "unwired", "absent"), "red"),
 }
 
@@ -27,9 +27,23 @@ def tell(text: str) -> None:
     print(text, file=sys.stderr, flush=True)
 
 
+def to_stdout(data: bytes) -> None:
+    sys.stdout.buffer.write(data)
+    sys.stdout.buffer.flush()
+
+
+def to_stderr(data: bytes) -> None:
+    sys.stderr.buffer.write(data)
+    sys.stderr.buffer.flush()
+
+
+def styled(text: str, err: bool = False, **style: Any) -> str:
+    coloured = (sys.stderr if err else sys.stdout).isatty() and not os.environ.get("NO_COLOR")
+    return typer.style(text, **style) if coloured else text
+
+
 def _label(word: str, colour: str) -> str:
-    coloured = sys.stderr.isatty() and not os.environ.get("NO_COLOR")
-    return typer.style(word, fg=colour, bold=True) if coloured else word
+    return styled(word, err=True, fg=colour, bold=True)
 
 
 class _Progress(logging.Handler):
@@ -50,6 +64,13 @@ def show_problems(problems: Iterable[Problem], unchanged: bool = False) -> None:
         told.append("Nothing was changed.")
     for text in told:
         tell(text)
+
+
+def fail_on(problems: Sequence[Problem]) -> None:
+    """For a command that has a result to show first."""
+    show_problems(problems)
+    if problems:
+        raise typer.Exit(1)
 
 
 def show_json(value: object) -> None:
@@ -98,9 +119,7 @@ def show_changes(result: "Changes", as_json: bool, done: str, next_command: str)
             show_network(map(dataclasses.asdict, result.network.settings))
     elif not result.problems:
         print(done if result.changes else f"Nothing to do. {done}")
-    show_problems(result.problems)
-    if result.problems:
-        raise typer.Exit(1)
+    fail_on(result.problems)
     show_next(next_command, result.dry_run)
 
 

@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+from provision.cli import completion
 from provision.cli.options import Context, Json, Settings, pairs, with_context
 from provision.cli.output import show_json
 
@@ -11,7 +12,12 @@ from provision.cli.output import show_json
 def render(
     context: Context,
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write the files.")],
-    job: Annotated[str | None, typer.Argument(metavar="[JOB] [-- ARGS...]")] = None,
+    job: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="JOB", help="As `glmctl jobs` lists them.", autocompletion=completion.jobs
+        ),
+    ] = None,
     settings: Settings = None,
     as_json: Json = False,
 ) -> None:

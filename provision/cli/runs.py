@@ -1,18 +1,14 @@
-import shlex
 import sys
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from provision.cli.explain import finding_texts
-from provision.cli.options import Context, DryRun, Json, with_context
-from provision.cli.output import show_json, show_next, show_problems, show_table, tell
-from provision.errors import Problem
+from provision.cli.ending import show_end
+from provision.cli.options import Context, DryRun, Json, RunId, with_context
+from provision.cli.output import show_json, show_next, show_table, to_stdout
 
 if TYPE_CHECKING:
     from provision.runs.run import Run
-
-RunId = Annotated[str | None, typer.Argument(metavar="[RUN]", help="Else your own newest.")]
 
 
 @with_context
@@ -58,7 +54,7 @@ def logs(
 
     text = bytearray()
     output = text.extend if as_json else to_stdout
-    found = logs(context.inventory, run, output, follow=follow, trust=context.trust)
+    found = logs(context.inventory, run, output=output, follow=follow, trust=context.trust)
     if as_json:
         show_json({"run": found, "log": text.decode(errors="replace")})
     show_end(context, found, exit_status)
@@ -91,47 +87,3 @@ def stop(
             else f"{found.id} had already {found.state}."
         )
     show_next(context.command("runs"), dry_run)
-
-
-def show_end(context: Context, run: "Run", exit_status: bool) -> None:
-    from provision.health.causes.failures import is_worth_resuming
-    from provision.health.finding import Finding
-
-    findings = [Finding(**finding) for finding in run.findings or ()]
-    # The record blames the first exit that was seen, which may be fallout.
-    is_blamed = not findings or findings[0].host in (None, run.failed_host)
-    host = run.failed_host if is_blamed else None
-    if run.state == "failed" and exit_status:
-        fix = f"Its output is above, and in `{context.command(f'logs {run.id}')}`."
-        show_problems([Problem(f"{run.id} failed: {run.reason}", fix, host or "")])
-    elif run.state == "failed":
-        tell(f"{run.id} failed: {f'{host}: ' if host else ''}{run.reason}")
-    elif run.state == "stopped":
-        tell(f"{run.id} was stopped by {run.stopped_by}.")
-    elif run.state == "succeeded":
-        tell(f"{run.id} succeeded. Its record is in {run.folder}.")
-    if run.is_over and run.restarts:
-        times = "once" if run.restarts == 1 else f"{run.restarts} times"
-        tell(f"It restarted {times}; `{context.command(f'explain {run.id}')}` lists the faults.")
-    if run.results:
-        tell(f"Its results are in {', '.join(run.results)}.")
-        source = f"{run.hosts[0]}:" if context.inventory.storage else ":"
-        show_next(context.command(f"cp {shlex.quote(source + run.results[-1])} ."))
-    elif run.state == "succeeded":
-        show_next(context.command("runs"))
-    for text in finding_texts(findings):
-        tell(f"\n{text}")
-    if context.inventory.storage and is_worth_resuming(run):
-        show_next(context.command(f"resume {run.id}"))
-    if exit_status and run.state in ("failed", "stopped"):
-        raise typer.Exit(1)
-
-
-def to_stdout(data: bytes) -> None:
-    sys.stdout.buffer.write(data)
-    sys.stdout.buffer.flush()
-
-
-def to_stderr(data: bytes) -> None:
-    sys.stderr.buffer.write(data)
-    sys.stderr.buffer.flush()

@@ -2,15 +2,13 @@ from typing import Annotated
 
 import typer
 
+from provision.cli import completion
 from provision.cli.options import Context, DryRun, Json, with_context
 from provision.cli.output import show_changes, show_json, show_next, show_problems, show_table
-
-app = typer.Typer(help="From bare hosts to ready containers, and back.", no_args_is_help=True)
 
 Force = Annotated[bool, typer.Option("--force", help="Go on even under a live run.")]
 
 
-@app.command()
 @with_context
 def up(
     context: Context,
@@ -23,18 +21,16 @@ def up(
     as_json: Json = False,
 ) -> None:
     """Bring the hosts to what the inventory says, with the fewest changes."""
-    from provision.workflows.swarm import swarm_up
+    from provision.workflows.swarm import command_after_up, swarm_up
 
     inventory = context.inventory
     result = swarm_up(
         inventory, dry_run=dry_run, force=force, rotate_keys=rotate_keys, trust=context.trust
     )
-    job = next(iter(inventory.jobs), "smoke" if inventory.image.trainer else "-- COMMAND")
     done = f"The cluster {inventory.name} is ready: its first container reaches them all."
-    show_changes(result, as_json, done, context.command("launch") + f" {job}")
+    show_changes(result, as_json, done, context.command(command_after_up(inventory)))
 
 
-@app.command()
 @with_context
 def status(context: Context, as_json: Json = False) -> None:
     """Show each host's container, and what the cluster survives. Exits 1 unless it is ready."""
@@ -72,11 +68,10 @@ def status(context: Context, as_json: Json = False) -> None:
         raise typer.Exit(1)
 
 
-@app.command("return")
 @with_context
 def give_back(
     context: Context,
-    hosts: Annotated[list[str], typer.Argument(metavar="HOST...")],
+    hosts: Annotated[list[str], typer.Argument(metavar="HOST", autocompletion=completion.hosts)],
     dry_run: DryRun = False,
     as_json: Json = False,
 ) -> None:
@@ -88,7 +83,6 @@ def give_back(
     show_changes(result, as_json, done, context.command("swarm status"))
 
 
-@app.command()
 @with_context
 def down(
     context: Context,

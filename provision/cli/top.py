@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from provision.cli.options import Context, Json, with_context
+from provision.cli.options import Context, Json, RunId, with_context
 from provision.cli.output import show_json, show_table
-from provision.cli.runs import RunId
 
 if TYPE_CHECKING:
     from provision.report.glance import Glance

@@ -1,10 +1,10 @@
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from provision.cli.options import Context, Json, Settings, pairs, with_context
-from provision.cli.output import show_json, show_problems, tell
+from provision.cli import completion
+from provision.cli.options import Context, Html, Json, Settings, pairs, with_context
+from provision.cli.output import fail_on, show_json, tell
 
 if TYPE_CHECKING:
     from provision.workflows.topo import ClusterMap
@@ -14,29 +14,30 @@ if TYPE_CHECKING:
 def topo(
     context: Context,
     job: Annotated[
-        str | None, typer.Argument(metavar="[JOB]", help="Check its tensor-parallel groups.")
+        str | None,
+        typer.Argument(
+            metavar="JOB",
+            help="Check its tensor-parallel groups.",
+            autocompletion=completion.jobs,
+        ),
     ] = None,
     settings: Settings = None,
-    html: Annotated[Path | None, typer.Option(metavar="FILE", help="Also write a page.")] = None,
+    html: Html = None,
     as_json: Json = False,
 ) -> None:
     """Draw each host's devices, links, NICs and NUMA nodes. Changes nothing."""
     from provision.jobs import Launch
-    from provision.workflows.topo import topo, write_map
+    from provision.workflows.topo import topo
 
     what = Launch(job, settings=pairs("--set", settings)) if job or settings else None
-    found = topo(context.inventory, what, trust=context.trust)
-    if html:
-        write_map(found, html)
+    found = topo(context.inventory, what, html=html, trust=context.trust)
     if as_json:
         show_json(found)
     else:
         _show(found)
     if html:
         tell(f"Wrote {html}.")
-    show_problems(found.problems)
-    if found.problems:
-        raise typer.Exit(1)
+    fail_on(found.problems)
 
 
 def _show(found: "ClusterMap") -> None:

@@ -1,12 +1,12 @@
-import shlex
 import sys
-from collections import defaultdict
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from provision.cli import completion
 from provision.cli.options import Context, DryRun, Json, with_context
-from provision.cli.output import show_json, show_next, show_problems, tell
+from provision.cli.output import fail_on, show_json, show_next, tell
+from provision.workflows.alike import by_saying
 
 if TYPE_CHECKING:
     from provision.workflows.transfer import Forwarding
@@ -25,28 +25,20 @@ def cp(
     """Copy a file or folder between this machine and one container, or all."""
     from rich.filesize import decimal
 
-    from provision.spec import fold_hosts
-    from provision.workflows.transfer import copy
+    from provision.workflows.transfer import command_after, copy
 
     result = copy(context.inventory, source, target, dry_run=dry_run, trust=context.trust)
     if as_json:
         show_json(result)
     else:
-        alike = defaultdict(list)
-        for done in result.copies:
-            alike[done.files, done.bytes, done.target].append(done.host)
-        for (files, size, path), names in alike.items():
-            hosts, verb = fold_hosts(names), "Would copy" if dry_run else "Copied"
+        verb = "Would copy" if dry_run else "Copied"
+        alike = by_saying(((c.files, c.bytes, c.target), c.host) for c in result.copies)
+        for (files, size, path), hosts in alike.items():
             way = f"from {hosts} to {path}" if result.is_fetch else f"to {hosts}:{path}"
             print(f"{verb} {files} file{'s' * (files != 1)} ({decimal(size)}) {way}")
-    show_problems(result.problems)
-    if result.problems:
-        raise typer.Exit(1)
+    fail_on(result.problems)
     if dry_run or not result.is_fetch:
-        look = f"exec -- ls -ld {shlex.quote(result.copies[0].target)}"
-        if len(result.copies) < len(context.inventory.nodes):
-            look = f"shell {shlex.quote(result.copies[0].host)}"
-        show_next(context.command(look), dry_run)
+        show_next(context.command(command_after(context.inventory, result)), dry_run)
 
 
 @with_context
@@ -55,7 +47,11 @@ def forward(
     port: Annotated[str, typer.Argument(metavar="[LOCAL:]PORT", help="LOCAL 0: any free port.")],
     host: Annotated[
         str | None,
-        typer.Argument(metavar="[HOST]", help="Else where your newest run runs, else the first."),
+        typer.Argument(
+            metavar="HOST",
+            help="Else where your newest run runs, else the first.",
+            autocompletion=completion.hosts,
+        ),
     ] = None,
     as_json: Json = False,
 ) -> None:
@@ -70,4 +66,4 @@ def forward(
             print(found.url)
         sys.stdout.flush()
 
-    forward(context.inventory, port, host, ready, trust=context.trust)
+    forward(context.inventory, port, host, ready=ready, trust=context.trust)

@@ -1,1 +1,1 @@
-"""One function a command: the public API, and the only place that combines features."""
+"""One function a command, and the only place that combines features. `api` is their list."""

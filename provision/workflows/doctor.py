@@ -38,3 +38,12 @@ def doctor(inventory: Inventory, *, trust: Trust | None = None) -> Diagnosis:
         remarks |= run_checks(Exam(want, facts, fleet, inventory, account))
         remarks["image"] += unsupplied
         return diagnosis(remarks, inventory.simulated)
+
+
+def has_fault(found: Diagnosis) -> bool:
+    """A warning is none."""
+    return "fault" in found.checks.values()
+
+
+def command_after(found: Diagnosis) -> str:
+    return "nettest" if found.checks["containers"] == "passed" else "swarm up"

@@ -1,6 +1,5 @@
 """`exec` and `shell`."""
 
-import difflib
 import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +8,9 @@ from provision.cluster.accounts import login_account
 from provision.cluster.node_program import is_unreached, node_command, node_failure
 from provision.errors import BadInput, GlmctlError, Problem
 from provision.remote import Fleet, Host, Result, Trust, fan_out, interact, naming, terminal_size
-from provision.spec import Inventory, Node
+from provision.spec import Inventory
+from provision.workflows.alike import by_saying
+from provision.workflows.inventory import find_node
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,19 @@ class Answers:
     def ok(self) -> bool:
         return all(answer.exit_code == 0 for answer in self.results)
 
+    @property
+    def merged(self) -> list[Answer]:
+        """Equal answers as one, whose `host` is a range."""
+        alike = by_saying(((a.exit_code, a.stdout, a.stderr), a.host) for a in self.results)
+        return [Answer(hosts, *said) for said, hosts in alike.items()]
+
 
 def execute(
     inventory: Inventory, words: Sequence[str], *, on_host: bool = False, trust: Trust | None = None
 ) -> Answers:
     """Run the words, with no shell in between, in every container or on every host."""
+    if isinstance(words, str):
+        raise TypeError("`words` is a list, such as ['df', '-h']")
     if not words:
         raise BadInput(
             Problem("there is no command", "Give it after `--`: `glmctl exec -- df -h`.")
@@ -80,13 +89,3 @@ def shell(inventory: Inventory, host: str | None = None, *, trust: Trust | None 
         )
         with naming(node.name), connected.start(script, timeout=None, terminal=terminal) as process:
             return interact(process, is_terminal=bool(terminal))
-
-
-def find_node(inventory: Inventory, name: str | None) -> Node:
-    """By its own name or its container's; with no name, the first."""
-    for node in inventory.nodes:
-        if name in (None, node.name, inventory.container_name(node)):
-            return node
-    near = difflib.get_close_matches(name or "", [node.name for node in inventory.nodes], 1)
-    fix = f"Did you mean `{near[0]}`?" if near else "`glmctl swarm status` lists the hosts."
-    raise BadInput(Problem(f"has no host `{name}`", fix, inventory.where("nodes")))

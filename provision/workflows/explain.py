@@ -1,26 +1,22 @@
 """`explain`. A file needs no inventory, so SSH is imported only for a run."""
 
-import io
-import sys
-from collections.abc import Callable, Iterator
-from contextlib import nullcontext
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from provision.errors import BadInput, Problem
+from provision.formats.likeness import is_binary, is_log, is_source_code
 from provision.formats.logs.files import pieces_of
 from provision.formats.logs.text import BLOCK
 from provision.formats.pasted import clean
 from provision.health.causes import Scan
-from provision.health.causes.likeness import is_binary, is_log, is_source_code
 from provision.health.finding import Finding
 from provision.health.outputs import READS, explain_output
 from provision.workflows.source import names_a_run
 
 if TYPE_CHECKING:
     from provision.remote import Trust
-    from provision.runs.run import Run
     from provision.spec import Inventory
 
 HEAD = 2 * BLOCK  # no tool prints more
@@ -35,14 +31,13 @@ class Explanation:
 
 
 def explain(
-    source: str | None, inventory: Callable[[], "Inventory"], *, trust: "Trust | None" = None
+    source: str | Path | None = None,
+    *,
+    inventory: "Inventory | str | Path | None" = None,
+    trust: "Trust | None" = None,
 ) -> Explanation:
     """Of a file, `-` for stdin, or a run; without a source, of the caller's own newest run."""
-    if source is not None and not names_a_run(source):
-        return explain_file(source)
-    from provision.workflows.runs import logs
-
-    return _of_run(logs(inventory(), source, lambda _: None, follow=False, trust=trust))
+    return _of_run(source, inventory, trust) if names_a_run(source) else explain_file(str(source))
 
 
 def explain_file(source: str) -> Explanation:
@@ -57,7 +52,7 @@ def explain_file(source: str) -> Explanation:
     if not text.strip():
         raise _refusal(source, "is empty")
     if is_binary(text):
-        raise _refusal(source, "is not text; of archives, only gzip is read directly")
+        raise _refusal(source, "is not text")
     output = explain_output(text)
     if not output and is_source_code(text):
         raise _refusal(source, "looks like source code")
@@ -74,24 +69,27 @@ def explain_file(source: str) -> Explanation:
     return Explanation("log", findings)
 
 
-def _of_run(run: "Run") -> Explanation:
-    findings = [Finding(**finding) for finding in run.findings or ()]
+def _of_run(
+    wanted: str | None, inventory: "Inventory | str | Path | None", trust: "Trust | None"
+) -> Explanation:
+    from provision.workflows.ending import findings_in
+    from provision.workflows.inventory import as_inventory
+    from provision.workflows.runs import logs
+
+    run = logs(as_inventory(inventory), wanted, follow=False, trust=trust)
     line = ": ".join(filter(None, (run.id, run.state, run.reason)))
     return Explanation(
-        "log", findings, {"run": run.id, "state": run.state}, [line, *run.earlier_faults]
+        "log", findings_in(run), {"run": run.id, "state": run.state}, [line, *run.earlier_faults]
     )
 
 
 def _pieces(source: str) -> Iterator[bytes]:
     try:
-        with nullcontext(sys.stdin.buffer) if source == "-" else Path(source).open("rb") as opened:
-            yield from pieces_of(cast(io.BufferedReader, opened))
+        yield from pieces_of(Path(source))
     except EOFError:
         return  # a gzip file that a crash cut short
     except BadInput as error:
         raise _refusal(source, error.problems[0].cause) from error
-    except OSError as error:
-        raise _refusal(source, f"cannot be read: {error.strerror}") from error
 
 
 def _refusal(source: str, cause: str) -> BadInput:

@@ -25,6 +25,7 @@ class Build:
 def image_build(
     inventory: Inventory, *, dry_run: bool = False, trust: Trust | None = None
 ) -> Build:
+    """Build the inventory's image, on this machine or on its `builder`."""
     if not inventory.image.is_built:
         cause = "the image is a ready one, so there is nothing to build"
         fix = "`glmctl image sync` puts it on the hosts. To build on it, make it `image.base`."

@@ -1,8 +1,8 @@
 """`launch`, of one run or of a sweep, and `resume`."""
 
 import logging
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,8 +26,11 @@ from provision.runs.run import Run
 from provision.runs.secrets import secret_values
 from provision.runs.survey import Survey, survey
 from provision.spec import Inventory
+from provision.workflows.desk import connected_desk
+from provision.workflows.ending import fell_short
+from provision.workflows.jobs import as_launch
 from provision.workflows.report import report_of_run
-from provision.workflows.runs import Output, connected_desk, follow_run
+from provision.workflows.runs import Output, discard, follow_run
 
 log = logging.getLogger(__name__)
 
@@ -44,43 +47,60 @@ class Trial:
     launched: Launched | None = None
     refusal: str | None = None
 
+    @property
+    def run_id(self) -> str | None:
+        return self.launched.run.id if self.launched else None
+
+    @property
+    def result(self) -> Report | str:
+        """Its report, or why there is none."""
+        if not self.launched:
+            return self.refusal or "would run"
+        run = self.launched.run
+        return self.launched.report or ": ".join(filter(None, (run.state, run.reason)))
+
+    @property
+    def fell_short(self) -> bool:
+        return self.launched is not None and fell_short(self.launched.run)
+
 
 def launch(
-    inventory: Inventory, what: Launch, *, output: Output | None = None, trust: Trust | None = None
+    inventory: Inventory,
+    what: str | Launch,
+    *,
+    detach: bool = False,
+    output: Output = discard,
+    trust: Trust | None = None,
 ) -> Launched:
-    """Submit a run. With `output`, follow it to its end; without, return at once."""
-    check_launch(inventory, what)
-    luggage = gather_luggage(inventory, what)
-    with connected_desk(inventory, trust) as desk:
-        request = _request(inventory, what, luggage, desk, _survey(inventory, what, desk))
-        _warn_of_network([request])
+    """Submit a run, and unless `detach` see it to its end. A failed run is no exception."""
+    what = as_launch(what)
+    with _prepared(inventory, what, trust) as (request, luggage, desk):
         run = submit(request, luggage, desk)
+        if detach:
+            return Launched(run)
         return _see_through(desk, run, output, is_preset(inventory, what))
 
 
 def launch_request(
-    inventory: Inventory, what: Launch, *, trust: Trust | None = None
+    inventory: Inventory, what: str | Launch, *, trust: Trust | None = None
 ) -> dict[str, Any]:
     """The very request that `launch` would submit."""
-    check_launch(inventory, what)
-    luggage = gather_luggage(inventory, what)
-    with connected_desk(inventory, trust) as desk:
-        request = _request(inventory, what, luggage, desk, _survey(inventory, what, desk))
-    _warn_of_network([request])
-    return request
+    with _prepared(inventory, as_launch(what), trust) as (request, _, _):
+        return request
 
 
 def sweep(
     inventory: Inventory,
-    what: Launch,
+    what: str | Launch,
     values: Mapping[str, str],
     *,
-    output: Output | None = None,
+    detach: bool = False,
+    output: Output = discard,
     dry_run: bool = False,
     trust: Trust | None = None,
 ) -> list[Trial]:
     """A run for each combination of comma-separated `values`. All are queued at the start."""
-    chosen = combinations(values)
+    what, chosen = as_launch(what), combinations(values)
     launches = [replace(what, settings={**what.settings, **pairs}) for pairs in chosen]
     check_launch(inventory, launches[0])
     luggage = gather_luggage(inventory, what)
@@ -95,31 +115,28 @@ def sweep(
         if not requests:
             raise BadInput(*dict.fromkeys(refusals.values()))
         _warn_of_network(requests.values())
-        runs = (
-            {}
-            if dry_run
-            else {index: submit(asked, luggage, desk) for index, asked in requests.items()}
-        )
+        runs = {i: submit(asked, luggage, desk) for i, asked in requests.items() if not dry_run}
+        seen = {
+            index: Launched(run) if detach else _see_through(desk, run, output, with_report=True)
+            for index, run in runs.items()
+        }
         return [
-            Trial(
-                pairs,
-                _see_through(desk, runs[index], output, True) if index in runs else None,
-                refusals[index].cause if index in refusals else None,
-            )
+            Trial(pairs, seen.get(index), refusals[index].cause if index in refusals else None)
             for index, pairs in enumerate(chosen)
         ]
 
 
 def resume(
     inventory: Inventory,
-    run: str | None,
+    run: str | None = None,
     *,
     restarts: int | str | None = None,
-    output: Output | None = None,
+    detach: bool = False,
+    output: Output = discard,
     dry_run: bool = False,
     trust: Trust | None = None,
 ) -> Launched:
-    """Queue the next attempt of a failed or stopped run. With `output`, follow it to its end."""
+    """Queue the next attempt of a failed or stopped run, and unless `detach` see it to its end."""
     count = None if restarts is None else read_restarts(restarts)
     if not inventory.storage:
         cause = "resuming needs shared `storage`, where every host finds the checkpoints"
@@ -131,7 +148,9 @@ def resume(
         secrets = secret_values(inventory, request["secrets"], {}, request["run_on"])
         if dry_run:
             return Launched(found)
-        offset = desk.log_size(found) if output else 0
+        if detach:
+            return Launched(desk.resume(found, secrets, count))
+        offset = desk.log_size(found)
         queued = desk.resume(found, secrets, count)
         return _see_through(desk, queued, output, bool(request.get("trainer")), offset)
 
@@ -146,6 +165,18 @@ def _check_resumable(run: Run, user: str) -> None:
     if run.user not in (None, user):  # a damaged record has none, and says so when it is read
         cause = f"{run.id} runs as {run.user}, and you are logged in as {user}"
         raise BadInput(Problem(cause, f"Ask {run.launcher} to resume it."))
+
+
+@contextmanager
+def _prepared(
+    inventory: Inventory, what: Launch, trust: Trust | None
+) -> Iterator[tuple[Request, Luggage, Desk]]:
+    check_launch(inventory, what)
+    luggage = gather_luggage(inventory, what)
+    with connected_desk(inventory, trust) as desk:
+        request = _request(inventory, what, luggage, desk, _survey(inventory, what, desk))
+        _warn_of_network([request])
+        yield request, luggage, desk
 
 
 def _request(
@@ -167,10 +198,8 @@ def _warn_of_network(requests: Iterable[Request]) -> None:
 
 
 def _see_through(
-    desk: Desk, run: Run, output: Output | None, with_report: bool, offset: int = 0
+    desk: Desk, run: Run, output: Output, with_report: bool, offset: int = 0
 ) -> Launched:
-    if output is None:
-        return Launched(run)
     log.info("%s: %s. Ctrl-C stops following it, not the run.", run.id, run.job)
     run = follow_run(desk, run, output, offset=offset)
     if with_report and run.state == "succeeded":

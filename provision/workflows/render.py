@@ -6,16 +6,18 @@ from pathlib import Path
 from provision.errors import BadInput, Problem
 from provision.jobs import Launch, files_for, launch_files_for, offline_site, resolve_job
 from provision.spec import Inventory
+from provision.workflows.jobs import as_launch
 
 log = logging.getLogger(__name__)
 
 
-def render(inventory: Inventory, out: Path, what: Launch | None = None) -> list[Path]:
-    site = offline_site(inventory)
+def render(inventory: Inventory, out: str | Path, what: str | Launch | None = None) -> list[Path]:
+    """Write the launch files into a folder, and for a job its script and configuration too."""
+    out, site = Path(out), offline_site(inventory)
     if what is None:
         files = launch_files_for(inventory, site.slots)
     else:
-        job, source = resolve_job(inventory, what, site), inventory.image.source
+        job, source = resolve_job(inventory, as_launch(what), site), inventory.image.source
         if job.trainer and source and not source.is_dir():
             note = "%s is not here, so this is for trainer=%s; `launch` looks in the image"
             log.warning(note, source, job.trainer)

@@ -1,6 +1,5 @@
 """`report` and `compare`. A file needs no inventory, so SSH is imported only for a run."""
 
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -17,6 +16,7 @@ from provision.report.redaction import redacted
 from provision.report.saved import is_saved, read_saved
 from provision.report.sheet import sheet_of
 from provision.report.sources import from_log, from_run
+from provision.workflows.pages import write_html
 from provision.workflows.source import names_a_run
 
 if TYPE_CHECKING:
@@ -27,43 +27,52 @@ if TYPE_CHECKING:
 
 
 def report(
-    source: str | None,
-    given: Given,
-    inventory: Callable[[], "Inventory"],
+    source: str | Path | None = None,
     *,
+    given: Given | None = None,
     redact: bool = False,
+    html: str | Path | None = None,
+    inventory: "Inventory | str | Path | None" = None,
     trust: "Trust | None" = None,
 ) -> Report:
     """Of a log, a saved report or a run; without a source, of the caller's own newest run."""
+    given = given or Given()
     given.check()
-    if source is None or names_a_run(source):
-        found = _fetch(inventory(), source, trust)
-    else:
-        found = report_of_file(Path(source))
+    found = _fetch(source, inventory, trust) if names_a_run(source) else _read(Path(str(source)))
     found = with_given(found, given)
-    return redacted(found) if redact else found
+    found = redacted(found) if redact else found
+    if html:
+        _write_page(found, Path(html))
+    return found
 
 
 def compare(
-    sources: tuple[str, str],
-    given: tuple[Given, Given],
-    inventory: Callable[[], "Inventory"],
+    a: str | Path,
+    b: str | Path,
     *,
+    given: Given | tuple[Given, Given] | None = None,
     labels: tuple[str, str] | None = None,
     redact: bool = False,
+    html: str | Path | None = None,
+    inventory: "Inventory | str | Path | None" = None,
     trust: "Trust | None" = None,
 ) -> Comparison:
+    """Two sources as for `report`, with ratios of B over A. `given` is for both, or for each."""
     if labels and (not all(labels) or labels[0] == labels[1]):
         fix = "Give two different names, as in --labels V100,MLU370."
         raise BadInput(Problem("the labels do not tell the sides apart", fix, "--labels"))
-    a, b = (
-        report(source, own, inventory, redact=redact, trust=trust)
-        for source, own in zip(sources, given, strict=True)
+    each = given if isinstance(given, tuple) else (given, given)
+    first, second = (
+        report(source, given=own, redact=redact, inventory=inventory, trust=trust)
+        for source, own in zip((a, b), each, strict=True)
     )
-    return Comparison(a, b, labels or default_labels(a, b))
+    found = Comparison(first, second, labels or default_labels(first, second))
+    if html:
+        _write_page(found, Path(html))
+    return found
 
 
-def report_of_file(path: Path) -> Report:
+def _read(path: Path) -> Report:
     try:
         return read_saved(path) if is_saved(path) else from_log(Origin(path.name), read_log(path))
     except OSError as error:
@@ -84,27 +93,17 @@ def report_of_run(desk: "Desk", run: "Run") -> Report:
     return replace(found, attempts=attempts, telemetry=telemetry_of(samples.series, attempts))
 
 
-def write_page(subject: Report | Comparison, path: Path) -> None:
+def _fetch(
+    run: str | None, inventory: "Inventory | str | Path | None", trust: "Trust | None"
+) -> Report:
+    from provision.workflows.desk import connected_desk
+    from provision.workflows.inventory import as_inventory
+
+    with connected_desk(as_inventory(inventory), trust) as desk:
+        return report_of_run(desk, desk.pick(run))
+
+
+def _write_page(subject: Report | Comparison, path: Path) -> None:
     from provision.report.page import page
 
     write_html(page(sheet_of(subject)), path)
-
-
-def write_html(text: str, path: Path) -> None:
-    try:
-        if path.is_file() and path.stat().st_size and path.suffix.lower() not in (".html", ".htm"):
-            cause = "exists and is no page, so it is not overwritten"
-            raise BadInput(Problem(cause, "Give --html a name that ends in .html.", str(path)))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        cause = f"cannot be written: {error.strerror}"
-        raise BadInput(Problem(cause, "Give --html another file.", str(path))) from error
-
-
-def _fetch(inventory: "Inventory", run: str | None, trust: "Trust | None") -> Report:
-    from provision.remote import Fleet
-    from provision.runs.desk import open_desk
-
-    with Fleet(trust) as fleet, open_desk(inventory, fleet) as desk:
-        return report_of_run(desk, desk.pick(run))

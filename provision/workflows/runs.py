@@ -1,8 +1,8 @@
 """`runs`, `logs` and `stop`."""
 
 import logging
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 
 from provision.errors import BadInput, GlmctlError, Problem
@@ -12,31 +12,32 @@ from provision.runs.desk import Desk, open_desk
 from provision.runs.run import Run, run_id
 from provision.runs.stop import stop_runs, sweep, sweep_after
 from provision.spec import Inventory
+from provision.workflows.desk import connected_desk
 
 log = logging.getLogger(__name__)
 
 Output = Callable[[bytes], object]
 
 
-@contextmanager
-def connected_desk(inventory: Inventory, trust: Trust | None) -> Iterator[Desk]:
-    with Fleet(trust) as fleet, open_desk(inventory, fleet, trust) as desk:
-        yield desk
+def discard(_: bytes) -> None:
+    pass
 
 
 def runs(inventory: Inventory, *, trust: Trust | None = None) -> list[Run]:
+    """Everybody's, newest first."""
     with connected_desk(inventory, trust) as desk:
         return desk.runs()
 
 
 def logs(
     inventory: Inventory,
-    run: str | None,
-    output: Output,
+    run: str | None = None,
     *,
+    output: Output = discard,
     follow: bool = True,
     trust: Trust | None = None,
 ) -> Run:
+    """Pass a run's output to `output`: until the run ends, or without `follow` what there is."""
     with connected_desk(inventory, trust) as desk:
         found = desk.pick(run)
         return follow_run(desk, found, output, to_the_end=follow)

@@ -2,7 +2,11 @@
 
 import re
 from pathlib import Path
+from typing import TypeGuard
 
 
-def names_a_run(source: str) -> bool:
+def names_a_run(source: str | Path | None) -> TypeGuard[str | None]:
+    """None is the caller's own newest run. A `Path` is never a run, nor is an existing file."""
+    if not isinstance(source, str):
+        return source is None
     return bool(re.fullmatch(r"(run-)?[0-9]+", source)) and not Path(source).is_file()

@@ -23,8 +23,11 @@ from provision.cluster.verify import verify_mesh
 from provision.errors import BadInput, GlmctlError, Problem
 from provision.image.supply import Supply
 from provision.remote import Fleet, Trust, merged
+from provision.runs.desk import open_desk
+from provision.runs.stop import stop_runs
 from provision.spec import Inventory, fold_hosts
 from provision.spec.refusal import suggest
+from provision.workflows.desk import connected_desk
 from provision.workflows.outcome import Changes
 
 log = logging.getLogger(__name__)
@@ -64,6 +67,11 @@ def swarm_up(
         return replace(Changes.of(plan, dry_run), network=network)
 
 
+def command_after_up(inventory: Inventory) -> str:
+    job = next(iter(inventory.jobs), "smoke" if inventory.image.trainer else "-- COMMAND")
+    return f"launch {job}"
+
+
 def blueprint(
     inventory: Inventory, facts: Facts, supply: Supply, prefer_local: bool = False
 ) -> Blueprint:
@@ -73,6 +81,7 @@ def blueprint(
 
 
 def swarm_status(inventory: Inventory, *, trust: Trust | None = None) -> Status:
+    """Each host's container, the supervisor, and what the cluster survives."""
     with Fleet(trust) as fleet:
         return status_of(inventory, *gather(inventory, fleet, need_all=False, patient=False))
 
@@ -81,9 +90,7 @@ def swarm_return(
     inventory: Inventory, hosts: Sequence[str], *, dry_run: bool = False, trust: Trust | None = None
 ) -> Changes:
     """Let runs have hosts again that were swapped out. One that is not out needs nothing."""
-    from provision.runs.desk import open_desk
-
-    with Fleet(trust) as fleet, open_desk(inventory, fleet) as desk:
+    with connected_desk(inventory, trust) as desk:
         out = [one["host"] for one in desk.ask("benched")["hosts"]]
         known = [*out, *(node.name for node in inventory.nodes if node.name not in out)]
         if unknown := [host for host in hosts if host not in known]:
@@ -173,8 +180,5 @@ def _spare(runs: Iterable[tuple[str, str]], harm: str, force: bool) -> None:
 
 def _stop_all_runs(inventory: Inventory, fleet: Fleet) -> None:
     """So that their records say so, and no queued run starts with the next `swarm up`."""
-    from provision.runs.desk import open_desk
-    from provision.runs.stop import stop_runs
-
     with suppress(GlmctlError), open_desk(inventory, fleet) as desk:
         stop_runs(desk, [run for run in desk.runs() if not run.is_over])

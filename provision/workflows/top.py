@@ -10,14 +10,18 @@ from provision.runs.desk import Desk
 from provision.runs.run import Run
 from provision.runs.telemetry import fetch_samples
 from provision.spec import Inventory
-from provision.workflows.runs import connected_desk
+from provision.workflows.desk import connected_desk
 
 TAIL_BYTES = (1 << 16, 1 << 20)  # the second for a job that prints much between its steps
 REFRESH_SECONDS = 2
 
 
 def top(
-    inventory: Inventory, run: str | None, *, follow: bool, trust: Trust | None = None
+    inventory: Inventory,
+    run: str | None = None,
+    *,
+    follow: bool = False,
+    trust: Trust | None = None,
 ) -> Iterator[Glance]:
     """One glance; or, with `follow`, one every few seconds until the run is over."""
     with connected_desk(inventory, trust) as desk:

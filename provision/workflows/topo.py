@@ -1,7 +1,6 @@
 """`topo`. It asks the hosts themselves, so the cluster need not be up."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from provision.accelerators import ACCELERATORS, Accelerator
@@ -9,34 +8,14 @@ from provision.cluster.blueprint import chosen_chips
 from provision.cluster.system import PROLOGUE, Survey
 from provision.errors import BadInput, Problem
 from provision.health.topology_groups import HostGroup, merge, panels
-from provision.jobs import Job, Launch, card_of, check_launch, is_preset
-from provision.jobs.layout import Devices, lay_out
-from provision.jobs.presets import find_preset
-from provision.jobs.settings import Settings
+from provision.jobs import Launch, check_launch
 from provision.remote import Fleet, Host, Trust, fan_out
 from provision.report.wiring import SIMULATED, Panel
-from provision.runs.tensor_groups import group_size, seats_of, slow_groups
-from provision.runs.wiring import Wiring, bounded, read_wiring, wiring_script
-from provision.spec import Inventory, fold_hosts
-from provision.workflows.report import write_html
-
-
-@dataclass(frozen=True)
-class Placement:
-    name: str  # of the job
-    tensor_parallel: int | None
-    warnings: list[Problem] = field(default_factory=list)
-    not_checked: str | None = None
-
-    @property
-    def verdict(self) -> str | None:
-        """What is to be said besides the warnings."""
-        if self.not_checked:
-            return f"{self.name}: not checked: {self.not_checked}."
-        if self.tensor_parallel == 1:
-            return f"{self.name} has no tensor parallelism."
-        clear = f"{self.name}: no tensor-parallel group of {self.tensor_parallel} crosses"
-        return None if self.warnings else f"{clear} a host or a slow path."
+from provision.runs.wiring import bounded, read_wiring, wiring_script
+from provision.spec import Inventory
+from provision.workflows.jobs import as_launch
+from provision.workflows.pages import write_html
+from provision.workflows.placement import Placement, Seen, place
 
 
 @dataclass(frozen=True)
@@ -58,16 +37,15 @@ class ClusterMap:
         return [SIMULATED] * self.simulated + ([verdict] if verdict else [])
 
 
-@dataclass(frozen=True)
-class _Seen:
-    wiring: Wiring
-    chips: list[int] = field(default_factory=list)  # that its container is given
-    card: str | None = None
-
-
 def topo(
-    inventory: Inventory, what: Launch | None = None, *, trust: Trust | None = None
+    inventory: Inventory,
+    what: str | Launch | None = None,
+    *,
+    html: str | Path | None = None,
+    trust: Trust | None = None,
 ) -> ClusterMap:
+    """Each host's devices, links and NICs; with a job, also where its groups would fall."""
+    what = as_launch(what) if what else None
     if what and not what.job:
         raise BadInput(Problem("it changes a job's settings", "Name the job.", "--set"))
     if what:
@@ -79,17 +57,20 @@ def topo(
     seen.failures.update(connected.failures)
     if not seen.values:
         raise BadInput(*seen.problems)
-    return ClusterMap(
+    found = ClusterMap(
         inventory.name,
         inventory.accelerator,
         inventory.simulated,
         merge({name: host.wiring for name, host in seen.values.items()}),
-        _place(inventory, what, seen.values) if what else None,
+        place(inventory, what, seen.values) if what else None,
         seen.problems,
     )
+    if html:
+        _write_page(found, Path(html))
+    return found
 
 
-def write_map(found: ClusterMap, path: Path) -> None:
+def _write_page(found: ClusterMap, path: Path) -> None:
     from provision.report.page import topology_page
 
     warnings = [*(found.job.warnings if found.job else ()), *found.problems]
@@ -97,58 +78,15 @@ def write_map(found: ClusterMap, path: Path) -> None:
     write_html(text, path)
 
 
-def _look(host: Host, vendor: Accelerator, for_job: bool) -> _Seen:
+def _look(host: Host, vendor: Accelerator, for_job: bool) -> Seen:
     def ask(script: str) -> str:
         return host.run(PROLOGUE + script).stdout.decode(errors="replace")
 
     wiring = read_wiring(vendor, ask(wiring_script(vendor)))
     if not for_job:
-        return _Seen(wiring)
+        return Seen(wiring)
     survey = Survey(vendor, paths=[], disks=[])
     chips = chosen_chips(vendor, host.node, survey.read(ask(survey.script)).hardware)
     can_ask = vendor.read_command and not wiring.trouble
     devices = vendor.read(ask(bounded(vendor.read_command))) if can_ask else []
-    return _Seen(wiring, chips, devices[0].name if devices else None)
-
-
-def _place(inventory: Inventory, what: Launch, seen: Mapping[str, _Seen]) -> Placement:
-    nodes = [node for node in inventory.nodes if not node.spare]
-    if silent := [node.name for node in nodes if node.name not in seen]:
-        return Placement(what.job or "", None, not_checked=f"{fold_hosts(silent)} did not answer")
-    slots = {node.name: node.slots or len(seen[node.name].chips) or 1 for node in nodes}
-    card = next(filter(None, (seen[host].card for host in slots)), None)
-    job = _lay_out(inventory, what, sum(slots.values()), card)
-    size = group_size(job)
-    if size is None:
-        reason = "its command has no --tensor-model-parallel-size or --model-parallel-size"
-        return Placement(job.name, None, not_checked=reason)
-    wiring = {host: seen[host].wiring.topology for host in slots}
-    seats = seats_of(job, slots, {host: _devices(seen[host]) for host in slots})
-    placement = Placement(job.name, size, slow_groups(job, seats, wiring))
-    unread = [seat.host for seat in seats if not seat.device]
-    if unread and size > 1 and inventory.accelerator != "cpu":
-        reason = f"the paths within {fold_hosts(unread)}, whose own links were not read"
-        return replace(placement, not_checked=reason)
-    return placement
-
-
-def _lay_out(inventory: Inventory, what: Launch, ranks: int, card_name: str | None) -> Job:
-    """Only the layout, which needs no data set and no image. Simulated cards count as real."""
-    name, workdir = what.job or "", inventory.container.workdir
-    if not is_preset(inventory, what):
-        return Job(name, inventory.jobs[name].command, workdir, None)
-    settings = Settings.read(what.settings).over(Settings.read(inventory.presets))
-    card, is_cpu = card_of(inventory, card_name), inventory.accelerator == "cpu"
-    chips = card.chips if card else 1 if is_cpu else None
-    if settings.cards and chips:
-        ranks = min(ranks, settings.cards * chips)
-    workload = lay_out(find_preset(name), settings, Devices(ranks, chips, is_cpu=is_cpu))
-    return Job(name, "", workdir, None, workload=workload)
-
-
-def _devices(host: _Seen) -> list[str]:
-    """Where the tool counts otherwise than /dev does, a number would name the wrong device."""
-    topology = host.wiring.topology
-    by_number = {int(name[3:]): name for name in topology.gpus}
-    is_known = not topology.pci_only and set(host.chips) <= set(by_number)
-    return [by_number[chip] for chip in sorted(host.chips)] if is_known else []
+    return Seen(wiring, chips, devices[0].name if devices else None)

@@ -1,9 +1,12 @@
 """`cp` and `forward`."""
 
 import logging
+import os
+import shlex
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NoReturn
 
 from provision.cluster.accounts import login_account
@@ -11,11 +14,12 @@ from provision.cluster.node_program import node_command
 from provision.errors import BadInput, GlmctlError, Problem
 from provision.remote import Fleet, Host, Outcome, Process, Trust, fan_out, merged, naming
 from provision.runs.desk import open_desk
-from provision.spec import Inventory, Node, fold_hosts
+from provision.spec import Inventory, Node
 from provision.transfer import ports
 from provision.transfer.files import MEND_REST, Copy, Fetch, Send, is_folder
 from provision.transfer.sides import Side, host_folders, read_ports, read_sides
-from provision.workflows.execute import find_node
+from provision.workflows.alike import by_saying
+from provision.workflows.inventory import find_node
 
 log = logging.getLogger(__name__)
 
@@ -38,24 +42,35 @@ class Forwarding:
 
 def copy(
     inventory: Inventory,
-    source: str,
-    target: str,
+    source: str | Path,
+    target: str | Path,
     *,
     dry_run: bool = False,
     trust: Trust | None = None,
 ) -> Copies:
-    origin, goal = read_sides(inventory, source, target)
+    """One side is on this machine. The other is `HOST:PATH` in one container, or `:PATH` in all."""
+    origin, goal = read_sides(inventory, _as_typed(source), _as_typed(target))
     with Fleet(trust) as fleet:
         outcome = (_fetch if origin.nodes else _send)(inventory, fleet, origin, goal, dry_run)
     copies = list(outcome.values.values())
-    skipped: dict[str, list[str]] = {}
-    for done in copies:
-        for note in done.skipped:
-            skipped.setdefault(note, []).append(done.host)
+    skipped = by_saying((note, done.host) for done in copies for note in done.skipped)
     for note, hosts in skipped.items():
-        log.warning("%s: skipped %s", fold_hosts(hosts), note)
+        log.warning("%s: skipped %s", hosts, note)
     failed = merged(Problem(note, MEND_REST, done.host) for done in copies for note in done.failed)
     return Copies(copies, bool(origin.nodes), dry_run, [*outcome.problems, *failed])
+
+
+def command_after(inventory: Inventory, sent: Copies) -> str:
+    """That shows what was sent."""
+    first = sent.copies[0]
+    if len(sent.copies) < len(inventory.nodes):
+        return f"shell {shlex.quote(first.host)}"
+    return f"exec -- ls -ld {shlex.quote(first.target)}"
+
+
+def _as_typed(side: str | Path) -> str:
+    """A `Path` is on this machine, even with a colon in its name."""
+    return os.path.join(os.curdir, side) if isinstance(side, Path) else side
 
 
 def _fetch(
@@ -103,14 +118,14 @@ def _send(
 
 def forward(
     inventory: Inventory,
-    port: str,
-    host: str | None,
-    ready: Callable[[Forwarding], None],
+    port: int | str,
+    host: str | None = None,
     *,
+    ready: Callable[[Forwarding], None] = lambda _: None,
     trust: Trust | None = None,
 ) -> NoReturn:
-    """Until it is interrupted, or the container is lost."""
-    local, remote = read_ports(port)
+    """Bring a container's port here, until it is interrupted or the container is lost."""
+    local, remote = read_ports(str(port))
     node = find_node(inventory, host)
     with ports.listen(local, remote) as listener, Fleet(trust) as fleet:
         if host is None:

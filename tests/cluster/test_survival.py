@@ -62,7 +62,7 @@ def test_only_hosts_that_are_out_are_returned(monkeypatch):
         return {"hosts": [OUT]}
 
     desk = nullcontext(SimpleNamespace(ask=ask))
-    monkeypatch.setattr("provision.runs.desk.open_desk", lambda *_: desk)
+    monkeypatch.setattr("provision.workflows.desk.open_desk", lambda *_: desk)
     inventory = wanted(bare(3)).inventory
     with pytest.raises(BadInput, match="gpu33: is no host of this cluster"):
         swarm.swarm_return(inventory, ["gpu3", "gpu33"])

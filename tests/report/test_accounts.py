@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from provision.cli.report import report_document, show_report
+from provision.cli.report_output import report_document, show_report
 from provision.cli.top import _show_live
 from provision.formats.logs import LogReader
 from provision.report.documents import report_json

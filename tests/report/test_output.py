@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from provision.cli.report import report_document, show_report, show_sweep
+from provision.cli.report_output import report_document, show_report, show_sweep
 from provision.errors import BadInput
 from provision.jobs import offline_workload
 from provision.report.markdown import markdown

@@ -43,6 +43,8 @@ class Records:
                 return {"runs": [self.run]}
             case "request":
                 return {"secrets": ["TOKEN"], "run_on": "first", "members": ROSTER["members"]}
+            case "log_size":
+                return {"bytes": len(self.log)}
             case "stop":
                 self.run |= {"state": "stopped"}
             case "resume":
@@ -55,7 +57,7 @@ class Records:
 
 def followed():
     text = bytearray()
-    runs.logs(inventory(), "1", text.extend)
+    runs.logs(inventory(), "1", output=text.extend)
     return text
 
 

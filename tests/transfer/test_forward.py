@@ -97,4 +97,4 @@ def test_a_taken_port_is_refused_with_the_fix(ground):
     with socket.create_server((LOOPBACK, 0)) as taken:
         port = taken.getsockname()[1]
         with pytest.raises(BadInput, match=f"is taken\n.* 0:{port}"):
-            forward(ground.inventory, str(port), None, print)
+            forward(ground.inventory, port)

@@ -1,0 +1,126 @@
+"""Every command, with the examples that its help ends in."""
+
+import re
+from collections.abc import Callable
+
+import typer
+
+from provision.cli import (
+    doctor,
+    examples,
+    execute,
+    explain,
+    image,
+    init,
+    init,
+    lab,
+    launch,
+    nettest,
+    render,
+    report,
+    runs,
+    schema,
+    swarm,
+    top,
+    topo,
+    transfer,
+)
+from provision.cli.options import WithWords, root
+
+GROUPS = {
+    "lab": "Practice hosts on this machine.",
+    "image": "Build the training image, and spread it.",
+    "swarm": "From bare hosts to ready containers, and back.",
+}
+TAKE_WORDS = ("render", "launch", "exec")  # after `--`
+
+# A name, its function, and what follows the name in each example.
+COMMANDS: tuple[tuple[str, Callable[..., None], list[str]], ...] = (
+    (
+        "init",
+        init.init,
+        [
+            "'gpu[01-08]' --user ops --jump bastion",
+            "--from hostfile.txt --env-file .deepspeed_env --accelerator nvidia",
+            "--from hosts.ini --group gpu --accelerator mlu --out cluster.yaml",
+        ],
+    ),
+    ("examples", examples.examples, ["demo"]),
+    (
+        "init",
+        init.init,
+        ["'gpu[01-04]' --user ops", "--from hostfile.txt --env-file .deepspeed_env"],
+    ),
+    ("schema", schema.schema, ["> glmctl.schema.json"]),
+    ("lab up", lab.up, ["--nodes 2", "--nodes 3 --accelerator nvidia --out lab.yaml"]),
+    ("lab down", lab.down, ["", "--purge"]),
+    ("image build", image.build, [""]),
+    ("image sync", image.sync, ["--dry-run", ""]),
+    ("swarm up", swarm.up, ["--dry-run", "-i cluster.yaml --accept-host-keys"]),
+    ("swarm status", swarm.status, ["", "--json"]),
+    ("swarm return", swarm.give_back, ["gpu03"]),
+    ("swarm down", swarm.down, ["", "--purge --dry-run"]),
+    ("render", render.render, ["--out rendered", "xxlarge-perf --set batch=8 --out rendered"]),
+    ("jobs", launch.jobs, [""]),
+    (
+        "launch",
+        launch.launch,
+        [
+            "smoke",
+            "train --detach --secret HF_TOKEN -- --epochs 3",
+            "--code . -- deepspeed train.py",
+            "tiny-perf --sweep zero=0,1,2",
+        ],
+    ),
+    ("runs", runs.runs, ["", "--json"]),
+    ("logs", runs.logs, ["", "run-0012 --no-follow"]),
+    ("stop", runs.stop, ["", "run-0012 --yes"]),
+    ("resume", launch.resume, ["run-0012 --restarts 3"]),
+    ("top", top.top, ["", "run-0012 --once"]),
+    ("exec", execute.execute, ["-- df -h /dev/shm", "--on-host -- nvidia-smi -L"]),
+    ("shell", execute.shell, ["", "gpu02"]),
+    ("cp", transfer.cp, ["vocab.json :/workspace/", "gpu01:/workspace/saves ."]),
+    ("forward", transfer.forward, ["6006", "8080:6006 gpu02"]),
+    ("doctor", doctor.doctor, ["", "--json"]),
+    ("topo", topo.topo, ["", "xxlarge-perf --html topology.html"]),
+    ("nettest", nettest.nettest, ["", "--all-pairs --tcp-only"]),
+    ("explain", explain.explain, ["run-0012", "train.log", "- < nvidia-smi.txt"]),
+    (
+        "report",
+        report.report,
+        ["run-0012 --html report.html", "train.log --job xxlarge-perf --card V100-PCIE --cards 16"],
+    ),
+    ("compare", report.compare, ["run-0011 run-0012", "a.log b.log --labels before,after"]),
+)
+FIRST_STEPS = ["examples demo", "init 'gpu[01-04]'", "doctor", "swarm up", "launch smoke"]
+
+
+def make_app() -> typer.Typer:
+    app = typer.Typer(
+        help="From hosts with only SSH and Docker to a multi-node training run.",
+        epilog=_epilog(FIRST_STEPS),
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(root)
+    groups = {"": app}
+    for name, summary in GROUPS.items():
+        own = [f"{path} {ends[0]}" for path, _, ends in COMMANDS if path.startswith(f"{name} ")]
+        groups[name] = typer.Typer(help=summary, epilog=_epilog(own), no_args_is_help=True)
+        app.add_typer(groups[name], name=name)
+    for path, function, ends in COMMANDS:
+        group, _, name = path.rpartition(" ")
+        groups[group].command(
+            name,
+            cls=WithWords if path in TAKE_WORDS else None,
+            short_help=re.split(r"(?<=\.)\s", function.__doc__ or "")[0],  # else it is cut short
+            epilog=_epilog([f"{path} {end}" for end in ends]),
+        )(function)
+    return app
+
+
+def _epilog(lines: list[str]) -> str:
+    """The backspace keeps typer from wrapping them."""
+    return "\n".join(("\b", "Examples:", *(f"  glmctl {line}".rstrip() for line in lines)))

@@ -1,0 +1,35 @@
+"""What follows from how a run ended: who is to blame, and what to type next."""
+
+import shlex
+
+from provision.health.causes.failures import is_worth_resuming
+from provision.health.finding import Finding
+from provision.runs.run import Run
+from provision.spec import Inventory
+
+
+def fell_short(run: Run) -> bool:
+    return run.is_over and run.state != "succeeded"
+
+
+def findings_in(run: Run) -> list[Finding]:
+    return [Finding(**finding) for finding in run.findings or ()]
+
+
+def blamed_host(run: Run) -> str | None:
+    """The record blames the first exit that was seen, which its log may show to be fallout."""
+    findings = findings_in(run)
+    is_borne_out = not findings or findings[0].host in (None, run.failed_host)
+    return run.failed_host if is_borne_out else None
+
+
+def commands_after(inventory: Inventory, run: Run) -> list[str]:
+    commands = []
+    if run.results:
+        source = f"{run.hosts[0]}:" if inventory.storage else ":"
+        commands.append(f"cp {shlex.quote(source + run.results[-1])} .")
+    elif run.state == "succeeded":
+        commands.append("runs")
+    if inventory.storage and is_worth_resuming(run):
+        commands.append(f"resume {run.id}")
+    return commands
