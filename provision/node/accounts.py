@@ -1,12 +1,11 @@
 """Acting as a person. An account is {name, uid, gid, groups, home}; None is root."""
 
-import fcntl
 import glob
 import os
 from contextlib import contextmanager
 from typing import Iterator, List, Optional
 
-from .files import RUNTIME, SHARED, Json, decode, encode, is_mounted, loads, read, write
+from .files import RUNTIME, SHARED, Json, decode, encode, is_mounted, loads, locked, read, write
 
 Account = Optional[Json]
 
@@ -25,7 +24,7 @@ def home_of(account: Account) -> str:
 
 def enrol(account: Account) -> None:
     """Give the account a name, a home and the cluster key here. Nothing is written to a mount."""
-    with _keys_locked():
+    with locked(KEYS):
         _give_key(account["name"] if account else "root", account["uid"] if account else 0)
         if account:
             _put_first("/etc/passwd", "{name}:x:{uid}:{gid}::{home}:/bin/sh".format(**account))
@@ -43,20 +42,9 @@ def stale_keys() -> List[str]:
 
 
 def renew_keys() -> None:
-    with _keys_locked():
+    with locked(KEYS):
         for name in stale_keys():
             _give_key(name, os.stat(os.path.join(KEYS, name)).st_uid)
-
-
-@contextmanager
-def _keys_locked() -> Iterator[None]:
-    os.makedirs(KEYS, exist_ok=True)
-    lock = os.open(KEYS, os.O_RDONLY)
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
-    finally:
-        os.close(lock)
 
 
 def _give_key(name: str, uid: int) -> None:

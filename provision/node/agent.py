@@ -26,6 +26,7 @@ from .files import (
     write_json,
 )
 from .keeper import Kept
+from .masking import Masker
 from .share import RESTARTED, Share, is_kept
 from .telemetry import Sampler
 from .vitals import Vitals
@@ -167,7 +168,7 @@ class Agent:
             with open(self.share.output, "ab") as output:
                 note = "glmctl: ending what the job left running: {}\n".format("; ".join(left))
                 hidden = secrets.kept(self.share.key) if self.share.order()["secrets"] else {}
-                output.write(secrets.Masker(hidden.values()).masked(encode(note)))
+                output.write(Masker(hidden.values()).masked(encode(note)))
         return True
 
     def _send_output(self, everything: bool) -> None:

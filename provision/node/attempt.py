@@ -8,7 +8,7 @@ from .records import Record
 
 
 def new_attempt(record: Record, request: Json, state: Json, resume: Json) -> Json:
-    roster, number, hosts = read_json(ROSTER), state.get("attempt", 1), state["hosts"]
+    roster, number, hosts = read_json(ROSTER), state["attempt"], state["hosts"]
     # A folder of its own: a host that was cut off, and comes back, knows only an earlier one.
     folder = record.attempt_folder(number)
     if not roster["storage"]:

@@ -1,4 +1,4 @@
-"""The check of a host between attempts."""
+"""What is asked of a host outside an attempt: to end a run's last ranks, and whether it is fit."""
 
 import sys
 from contextlib import suppress
@@ -7,7 +7,14 @@ from typing import Optional
 from . import fitness, peers, stage, telemetry
 from .accounts import acting_as
 from .files import HOST, Json, dumps, loads, read_json
-from .share import shares
+from .share import live_shares, shares
+
+
+def sweep(run: str) -> None:
+    """End what is left here of a run that no conductor could end."""
+    for share in live_shares():
+        if share.order()["run"] == run:
+            stage.finish(share, "it was stopped")
 
 
 def check() -> None:

@@ -1,6 +1,5 @@
 """A training container's own life: it boots, takes new settings, and says how it stands."""
 
-import fcntl
 import glob
 import hashlib
 import os
@@ -13,7 +12,7 @@ import threading
 from contextlib import suppress
 from typing import Dict, List, Optional
 
-from . import accounts, launch_files, ssh
+from . import accounts, launch_files, pdsh, ssh
 from .environment import save_image_env
 from .files import (
     HOST,
@@ -26,6 +25,7 @@ from .files import (
     decode,
     encode,
     is_mounted,
+    locked,
     read,
     read_json,
     scratch_name,
@@ -96,18 +96,8 @@ def _benched() -> Optional[List[Json]]:
     return found[0] if found else None
 
 
-def sweep(run: str) -> None:
-    """End what is left here of a run that the supervisor could not end."""
-    from . import stage
-
-    for share in live_shares():
-        if share.order()["run"] == run:
-            stage.finish(share, "it was stopped")
-
-
+@locked(STATE)  # `configure` can arrive while `boot` is still at it
 def _wire() -> None:
-    lock = os.open(STATE, os.O_RDONLY)
-    fcntl.flock(lock, fcntl.LOCK_EX)  # `configure` can arrive while `boot` is still at it
     host = read_json(HOST)
     for path, text in _system_files(host).items():
         if read(path) != encode(text):
@@ -115,6 +105,7 @@ def _wire() -> None:
             with open(path, "wb") as file:  # in place: Docker mounts /etc/hosts
                 file.write(encode(text))
     os.chmod(SHIM, 0o755)
+    pdsh.interpose()
     _unpack(archive=sys.argv[0], folder=sys.path[0])
     accounts.enrol(None)
     accounts.renew_keys()
@@ -122,7 +113,6 @@ def _wire() -> None:
         os.makedirs(host["workdir"], exist_ok=True)
     if not live_shares():
         launch_files.put(host)
-    os.close(lock)
 
 
 def _unpack(archive: str, folder: str) -> None:

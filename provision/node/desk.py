@@ -8,7 +8,7 @@ import time
 import zlib
 from typing import Callable, Dict
 
-from . import accounts, bench, records, secrets, telemetry
+from . import accounts, bench, records, secrets, telemetry_files
 from .code_store import Store
 from .environment import environment, shell_argv
 from .files import HOST, ROSTER, Json, loads, read_json, send
@@ -89,7 +89,7 @@ def _give_back(root: str, question: Json) -> Json:
 
 
 def _telemetry(root: str, question: Json) -> Json:
-    return telemetry.answer(Record(root, question["run"]), question)
+    return telemetry_files.answer(Record(root, question["run"]), question)
 
 
 def _list(root: str, _: Json) -> Json:

@@ -4,7 +4,6 @@ import fcntl
 import ipaddress
 import json
 import os
-import re
 import shlex
 import socket
 import struct
@@ -69,35 +68,3 @@ def shell_argv(line: str, place: Json) -> List[str]:
         script = os.path.join(place["workdir"], place["activate"])
         line = ". {}\n{}".format(shlex.quote(script), line)
     return [SHELL, "-c", line]
-
-
-def missing_paths(place: Json) -> List[str]:
-    """Why no command could start in this `workdir` with this `activate` script."""
-    missing = []
-    if not os.path.isdir(place["workdir"]):
-        missing.append("the work folder {} is not in the container".format(place["workdir"]))
-    activate = place["activate"]
-    if activate and not os.path.isfile(os.path.join(place["workdir"], activate)):
-        missing.append("the activate script {} is not in the container".format(activate))
-    needs = place.get("needs", {})
-    absent = [path for path in needs if not os.path.exists(path)]
-    for path in place.get("writable", ()):
-        if not os.access(path, os.W_OK, effective_ids=True):
-            missing.append("the mount {} cannot be written by this user".format(path))
-    return missing + ["{} is not at {}".format(needs[path], path) for path in absent]
-
-
-def without_forwarded(line: str, forwarded: Dict[str, str]) -> str:
-    """Drop the exports by which DeepSpeed hands the first host's own values to the others.
-
-    It forwards NCCL_*, PYTHON* and more unasked, and badly quoted. A value that the job has
-    changed since is not glmctl's, and stays.
-    """
-    if "deepspeed.launcher.launch" not in line:
-        return line
-    for name, value in forwarded.items():
-        for form in (value, value.strip()):
-            # pdsh rewrites %n, %h and %u on the way.
-            sent = "[^;]*?".join(re.escape(part) for part in re.split("%.?", form))
-            line = re.sub('export {}=("?){}\\1; '.format(re.escape(name), sent), "", line, count=1)
-    return line

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Optional
 
 from . import accounts, fitness
-from .environment import cluster_interface, missing_paths
+from .environment import cluster_interface
 from .files import HOST, Json, decode, loads, read, read_json, send
 
 PATIENCE_SECONDS = 3
@@ -32,7 +32,7 @@ def examine(question: str) -> None:
     }
     accounts.assume(accounts.caller())
     paths = {path: _state_of(path) for path in asked["paths"]}
-    send(dict(answer, paths=paths, obstacles=missing_paths(host)))
+    send(dict(answer, paths=paths, obstacles=fitness.missing_paths(host)))
 
 
 def _sockets() -> str:

@@ -1,11 +1,12 @@
 """Where things are in a container, and how they are read and written."""
 
+import fcntl
 import json
 import os
 import sys
 import time
-from contextlib import suppress
-from typing import Any, Dict, Optional, Union
+from contextlib import contextmanager, suppress
+from typing import Any, Dict, Iterator, Optional, Union
 
 Json = Dict[str, Any]
 
@@ -87,6 +88,21 @@ def is_mounted(path: str) -> bool:
     while not os.path.isdir(path):
         path = os.path.dirname(path)
     return os.stat(path).st_dev != os.stat("/").st_dev
+
+
+def size_of(path: str) -> int:
+    return os.path.getsize(path) if os.path.isfile(path) else 0
+
+
+@contextmanager
+def locked(folder: str) -> Iterator[None]:
+    os.makedirs(folder, exist_ok=True)
+    lock = os.open(folder, os.O_RDONLY)
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(lock)
 
 
 def scratch_name(path: str) -> str:

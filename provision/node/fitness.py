@@ -24,6 +24,22 @@ def device_obstacles(host: Json) -> Iterator[str]:
         yield "its container has lost the device {}".format(", ".join(lost))
 
 
+def missing_paths(place: Json) -> List[str]:
+    """Why no command could start in this `workdir` with this `activate` script."""
+    missing = []
+    if not os.path.isdir(place["workdir"]):
+        missing.append("the work folder {} is not in the container".format(place["workdir"]))
+    activate = place["activate"]
+    if activate and not os.path.isfile(os.path.join(place["workdir"], activate)):
+        missing.append("the activate script {} is not in the container".format(activate))
+    needs = place.get("needs", {})
+    absent = [path for path in needs if not os.path.exists(path)]
+    for path in place.get("writable", ()):
+        if not os.access(path, os.W_OK, effective_ids=True):
+            missing.append("the mount {} cannot be written by this user".format(path))
+    return missing + ["{} is not at {}".format(needs[path], path) for path in absent]
+
+
 def obstacles(host: Json, shared: Optional[str]) -> Iterator[str]:
     """`shared` is a folder that the supervisor has made in `storage`."""
     yield from device_obstacles(host)

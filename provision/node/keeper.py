@@ -10,7 +10,8 @@ from typing import Dict, List, Optional
 from . import processes, secrets
 from .accounts import Account, assume, home_of
 from .environment import environment, shell_argv
-from .files import HOST, Json, decode, encode, read_json, write_json
+from .files import HOST, Json, read_json, write_json
+from .masking import Masker
 from .share import Share
 
 REFUSED = 255
@@ -39,7 +40,7 @@ class Kept:
 def _keep(share: Share, role: str, line: str, report: int) -> None:
     order = share.order()
     hidden = secrets.kept(share.key) if order["secrets"] else {}
-    masker = secrets.Masker(hidden.values())
+    masker = Masker(hidden.values())
     env = dict(environment(read_json(HOST), order["env"], order["account"]), **hidden)
     processes.adopt_orphans()
     for number in (signal.SIGHUP, signal.SIGINT, signal.SIGTERM):
@@ -51,7 +52,7 @@ def _keep(share: Share, role: str, line: str, report: int) -> None:
             _mask_output(masker, report)
 
     me = processes.look_up(os.getpid())
-    record: Json = {"role": role, "command": decode(masker.masked(encode(line))), "exit": None}
+    record: Json = {"role": role, "command": masker.masked_text(line), "exit": None}
     record.update(pid=os.getpid(), started=me.started if me else None)
     path = os.path.join(share.commands_folder, "{pid}-{started}".format(**record))
     write_json(path, record)
@@ -75,7 +76,7 @@ def _keep(share: Share, role: str, line: str, report: int) -> None:
     _outlast_orphans(order, record, path, masker)
 
 
-def _outlast_orphans(order: Json, record: Json, path: str, masker: secrets.Masker) -> None:
+def _outlast_orphans(order: Json, record: Json, path: str, masker: Masker) -> None:
     """A launcher that the command left in the background can still fail the run."""
     launcher = re.compile(order["launcher_pattern"])
     commands: Dict[int, str] = {}
@@ -90,7 +91,7 @@ def _outlast_orphans(order: Json, record: Json, path: str, masker: secrets.Maske
             time.sleep(0.2)
         elif status and launcher.search(commands.get(pid, "")):
             code = processes.exit_code(status)
-            line = decode(masker.masked(encode(commands[pid])))
+            line = masker.masked_text(commands[pid])
             death = dict(record, role="orphan", command=line, exit=code)
             write_json("{}-{}".format(path, pid), death)
 
@@ -108,7 +109,7 @@ def become(argv: List[str], env: Dict[str, str], cwd: str, account: Account) -> 
         os._exit(127)
 
 
-def _mask_output(masker: secrets.Masker, report: int) -> None:
+def _mask_output(masker: Masker, report: int) -> None:
     """From here on, output passes through a process that hides secrets before it is stored."""
     source, sink = os.pipe()
     if os.fork() == 0:

@@ -12,6 +12,7 @@ VERBS = {
     "session": "wrapper",
     "execute": "wrapper",
     "shell": "wrapper",
+    "pdsh": "pdsh",
     "supervise": "supervisor",
     "serve": "desk",
     "verify": "mesh",
@@ -26,7 +27,7 @@ PEER_VERBS = {
     "echo": "mesh",
     "send_code": "code_store",
     "hand_over": "secrets",
-    "sweep": "container",
+    "sweep": "checkup",
     "check": "checkup",
     "forget": "secrets",
 }

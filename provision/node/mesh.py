@@ -6,8 +6,8 @@ import time
 from typing import Optional
 
 from .accounts import acting_as
-from .environment import missing_paths
 from .files import HOST, ROSTER, Json, decode, is_mounted, loads, read_json, send, write
+from .fitness import missing_paths
 
 # Many full segments each way: a wrong MTU or checksum offload lets a ping and a login through.
 PAYLOAD_BYTES = 1 << 20

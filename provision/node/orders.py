@@ -5,6 +5,20 @@ from typing import Dict, List
 
 from .files import Json
 
+AS_REQUESTED = (
+    "token",
+    "account",
+    "desk",
+    "secrets",
+    "activate",
+    "edited",
+    "hostfile",
+    "needs",
+    "writable",
+    "outputs",
+    "telemetry",
+)
+
 
 def launch_files(request: Json, members: List[Json]) -> Dict[str, str]:
     hostfile = "".join(member["hostfile_line"] for member in members)
@@ -23,26 +37,15 @@ def order_for(run: str, request: Json, attempt: Json, members: List[Json], index
         GLMCTL_RUN=run,
         GLMCTL_SAVE_DIR=attempt["save_dir"],
     )
-    if attempt.get("resume"):
+    if attempt["resume"]:
         env["GLMCTL_RESUME_FROM"] = attempt["resume"]["path"]
     results = os.path.dirname(attempt["save_dir"])
     is_first = index == 0 or not attempt["is_shared"]  # of those that write to `results`
-    copied = (
-        "token",
-        "account",
-        "desk",
-        "secrets",
-        "edited",
-        "hostfile",
-        "needs",
-        "writable",
-        "outputs",
-    )
-    hostfile = launch_files(request, members)["hostfile.txt"]
+    files = launch_files(request, members)
     return {
         "run": run,
         "command": request["command"] if index == 0 or request["run_on"] == "all" else None,
-        **{key: request[key] for key in copied},
+        **{key: request[key] for key in AS_REQUESTED},
         "workdir": os.path.join(results, "work") if request["own_workdir"] else request["workdir"],
         "original": request["workdir"],
         "makes_workdir": request["own_workdir"] and is_first,
@@ -50,12 +53,10 @@ def order_for(run: str, request: Json, attempt: Json, members: List[Json], index
         "results": results,
         "results_suffix": "" if is_first else "-" + member["container"],
         "is_shared": attempt["is_shared"],
-        "activate": request["activate"],
         "env": env,
         "forwarded": dict(master["env"], **members[0]["env"]),
-        "files": dict(request["files"], **{"hostfile.txt": hostfile}),
-        "launch_files": launch_files(request, members),
-        "holders": attempt.get("holders") or [request["desk"]],
-        "telemetry": request.get("telemetry"),
+        "files": dict(request["files"], **{"hostfile.txt": files["hostfile.txt"]}),
+        "launch_files": files,
+        "holders": attempt["holders"],
         "launcher_pattern": request["patterns"]["launcher"],
     }

@@ -37,10 +37,12 @@ class Pool:
     def benched(self) -> Set[str]:
         return {entry["host"] for entry in bench.benched(self.root)}
 
+    def departed(self, hosts: Iterable[str]) -> Set[str]:
+        return set(hosts) - {member["host"] for member in read_json(ROSTER)["members"]}
+
     def out(self, hosts: Iterable[str]) -> Dict[str, str]:
         """Why those of `hosts` that cannot be given to a run cannot."""
-        members = {member["host"] for member in read_json(ROSTER)["members"]}
-        out = {host: "it has left the cluster" for host in hosts if host not in members}
+        out = dict.fromkeys(self.departed(hosts), "it has left the cluster")
         return {**out, **dict.fromkeys(self.benched(), "it was swapped out"), **self.unfit}
 
     def hold(self, run: str, hosts: List[str]) -> None:
@@ -58,8 +60,13 @@ class Pool:
 
     def sweep(self, members: List[Json], run: str) -> None:
         """In the background, and once: the next run to take a host ends what this has missed."""
+
+        def ask(member: Json) -> None:
+            with suppress(OSError):
+                peers.ask(member, "sweep", run, seconds=CHECK_SECONDS)
+
         for member in members:
-            threading.Thread(target=trouble_of, args=(member, {"key": run}), daemon=True).start()
+            threading.Thread(target=ask, args=(member,), daemon=True).start()
 
     def quarantine(self, member: Json, question: Json, why: str) -> None:
         """Else a dead host, being always free, would fail every run in the queue."""
@@ -70,7 +77,7 @@ class Pool:
     def _await(self, member: Json, question: Json) -> None:
         host = member["host"]
         with suppress(OSError, ValueError):
-            while any(other["host"] == host for other in read_json(ROSTER)["members"]):
+            while not self.departed([host]):
                 trouble = trouble_of(member, question)
                 if not trouble:
                     break

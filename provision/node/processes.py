@@ -50,6 +50,10 @@ def command_line(pid: int) -> str:
     return decode(_proc(pid, "cmdline").replace(b"\0", b" "))
 
 
+def arguments_of(pid: int) -> List[str]:
+    return os.fsdecode(_proc(pid, "cmdline")).split("\0")[:-1]
+
+
 def environment_of(pid: int) -> Dict[str, str]:
     pairs = (item.partition("=") for item in decode(_proc(pid, "environ")).split("\0"))
     return {name: value for name, _, value in pairs}

@@ -39,7 +39,7 @@ class Progress:
             self._read_piece(text, clock)
 
     def _has(self, name: str, text: str) -> bool:
-        return name in self.patterns and bool(re.search(self.patterns[name], text))
+        return bool(re.search(self.patterns[name], text))
 
     def _read_piece(self, text: str, clock: float) -> None:
         kept, steps = self.kept, verdict.steps_in(text, self.patterns)

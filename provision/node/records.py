@@ -14,7 +14,7 @@ import time
 from contextlib import suppress
 from typing import List, Optional
 
-from .files import Json, dumps, read_from, read_json, scratch_name, write, write_json
+from .files import Json, dumps, read_from, read_json, scratch_name, size_of, write, write_json
 
 VERSION = 1
 RESERVE_BYTES = 1 << 17
@@ -85,9 +85,8 @@ class Record:
     def begin_attempt(self, hosts: List[str]) -> Json:
         state = self.state()
         earlier = state.get("attempts", [])
-        if "hosts" in state and not earlier:  # from before runs could be restarted
-            earlier = [blank_entry(1, state["hosts"])]
-        entry = dict(blank_entry(len(earlier) + 1, hosts), started=time.time())
+        entry: Json = dict.fromkeys(("ended", "resumed_from", "resumed_step", "fault", *STEP_KEYS))
+        entry.update(number=len(earlier) + 1, hosts=hosts, started=time.time())
         return self.update(
             state="running",
             reason=None,
@@ -111,16 +110,16 @@ class Record:
         logs = [self.log(number) for number in range(1, attempts + 1)]
         offset = offset if offset >= 0 else max(0, self.output_size(attempts) + offset)
         for log in logs[:-1]:
-            if offset < _size(log):
+            if offset < size_of(log):
                 return read_from(log, offset, limit)
-            offset -= _size(log)
+            offset -= size_of(log)
         return read_from(logs[-1], offset, limit)
 
     def output_size(self, attempts: int) -> int:
-        return sum(_size(self.log(number)) for number in range(1, attempts + 1))
+        return sum(size_of(self.log(number)) for number in range(1, attempts + 1))
 
     def last_output(self, number: int, limit: int) -> bytes:
-        return read_from(self.log(number), max(0, _size(self.log(number)) - limit), limit)
+        return read_from(self.log(number), max(0, size_of(self.log(number)) - limit), limit)
 
     def keep_reserve(self) -> None:
         """Room for the last write to state.json, which may have to say that the disk is full."""
@@ -142,9 +141,7 @@ class Record:
         if not asked or state.get("state") not in FINAL_STATES:
             return {}
         changes = dict.fromkeys(("reason", "ended", "exit_code", "failed_host", "stopped_by"))
-        changes.update(
-            state="queued", desk=asked["desk"], by_hand=state.get("attempt", int("hosts" in state))
-        )
+        changes.update(state="queued", desk=asked["desk"], by_hand=state.get("attempt", 0))
         return changes if asked["restarts"] is None else dict(changes, allowed=asked["restarts"])
 
     def take_up_resumption(self) -> None:
@@ -159,16 +156,6 @@ class Record:
     def ask_to_stop(self, user: str) -> None:
         if not self.stop_request():
             self._write("stop.json", {"user": user, "time": now()})
-
-
-def blank_entry(number: int, hosts: List[str]) -> Json:
-    """Of `attempts` in state.json."""
-    unknown = ("started", "ended", "resumed_from", "resumed_step", "fault", *STEP_KEYS)
-    return dict(dict.fromkeys(unknown), number=number, hosts=hosts)
-
-
-def _size(path: str) -> int:
-    return os.path.getsize(path) if os.path.exists(path) else 0
 
 
 def resumed_ids(root: str) -> List[str]:

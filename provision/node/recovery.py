@@ -12,9 +12,9 @@ FRUITFUL_SECONDS = 600  # for a job that shows neither steps nor checkpoints
 
 def wish_of(request: Json, state: Json) -> Json:
     """The request's `recovery`, with what `resume` and earlier attempts add to it."""
-    wish = dict(request.get("recovery", {}))
-    wish["restarts"] = state.get("allowed", wish.get("restarts", 0))
-    if any(attempt["first_step_at"] for attempt in state.get("attempts", ())[:-1]):
+    wish = dict(request["recovery"])
+    wish["restarts"] = state.get("allowed", wish["restarts"])
+    if any(attempt["first_step_at"] for attempt in state["attempts"][:-1]):
         wish["prints_steps"] = True
     return wish
 
@@ -64,7 +64,7 @@ def repeating_cause(request: Json, failure: Json, last_output: str) -> Optional[
         steps = [at for at, line in enumerate(lines) if verdict.steps_in(line, request["patterns"])]
         # Other ranks may print a step or two after one has died.
         text = "\n".join([*lines[steps[-3] if len(steps) >= 3 else 0 :], text])
-    causes = request.get("recovery", {}).get("repeats", ())
+    causes = request["recovery"]["repeats"]
     return next((cause["cause"] for cause in causes if re.search(cause["pattern"], text)), None)
 
 

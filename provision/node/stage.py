@@ -6,7 +6,6 @@ from typing import List
 
 from . import accounts, fitness, launch_files, results, secrets, work_copy
 from .code_store import Contents, Store, received_code
-from .environment import missing_paths
 from .files import HOST, Json, read_json, write, write_json
 from .share import MARK, Share, shares
 
@@ -23,7 +22,7 @@ def prepare(share: Share, order: Json) -> None:
             shutil.rmtree(other.folder)
     accounts.enrol(account)
     with accounts.acting_as(account):
-        for missing in missing_paths(dict(order, workdir=order["original"])):
+        for missing in fitness.missing_paths(dict(order, workdir=order["original"])):
             raise OSError(missing)
     with accounts.acting_as(host["custodian"]):
         for obstacle in fitness.obstacles(host, order["results"] if order["is_shared"] else None):

@@ -53,13 +53,12 @@ class Steward(threading.Thread):
 
     def _attempt(self) -> Optional[Json]:
         """The run's outcome; None where it is to go on."""
-        number = self.state.get("attempt", 1)
-        earlier = self.state.get("attempts", [])[: number - 1]
+        earlier = self.state["attempts"][:-1]
         conductor = Conductor(self.record, self.request, self.state, self.term)
         attempt = conductor.conduct(lambda: starting_point(self.record, earlier))
-        for member in self._members(sorted(conductor.lost)):
+        for member in self._members(sorted(conductor.crew.lost)):
             self.pool.quarantine(member, {"key": attempt["key"]}, "it does not answer")
-        entry = dict(conductor.entry(), ended=time.time())
+        entry = dict(conductor.book.entry(), ended=time.time())
         attempts = [*earlier, entry]
         outcome = {key: attempt[key] for key in ("save_dir", "results")}
         outcome.update(attempts=attempts, state="succeeded", exit_code=0, reason=None)
@@ -69,11 +68,7 @@ class Steward(threading.Thread):
             return outcome
 
         cause = verdict.first_cause(attempt["failures"])
-        fault = {
-            "kind": cause.get("kind"),
-            "host": cause["host"] or None,
-            "reason": cause["reason"],
-        }
+        fault = {"kind": cause["kind"], "host": cause["host"] or None, "reason": cause["reason"]}
         entry["fault"] = dict(fault, at=attempt.get("failed_at"), replaced_by={})
         ending = self._why_not_again(attempt, attempts, cause)
         if ending is None:
@@ -103,7 +98,7 @@ class Steward(threading.Thread):
         question = {
             "key": key,
             "folder": self.record.folder,
-            "telemetry": self.request.get("telemetry"),
+            "telemetry": self.request["telemetry"],
         }
         self.pool.examine(asked, dict(question, peers=peers if len(asked) > 2 else []))
         vetted: Set[str] = set()

@@ -106,8 +106,9 @@ class Supervisor:
 
     def _assign(self) -> None:
         waiting = [_waiting(*item) for item in self.queue.items()]
-        out = self.pool.out({host for run in waiting for host in (*run.candidates, *run.spares)})
-        starts, reasons = assign(waiting, self.pool.held, set(out), self.pool.benched())
+        wanted = {host for run in waiting for host in (*run.candidates, *run.spares)}
+        lost = {*self.pool.departed(wanted), *self.pool.unfit}
+        starts, reasons = assign(waiting, self.pool.held, lost, self.pool.benched())
 
         def act(record: Record) -> None:
             if record.id in reasons:

@@ -11,10 +11,7 @@ from contextlib import suppress
 from typing import List, Optional, Tuple
 
 from .files import HOST, Json, read, read_json
-from .telemetry_files import answer, store
 from .tool_call import ToolCall
-
-__all__ = ["Sampler", "answer", "device_trouble", "store"]
 
 SHORTEST_PAUSE, LONGEST_PAUSE = 2, 30  # seconds between samples
 PAUSE_PER_CPU_SECOND = 200  # the tool gets half a per cent of one core
@@ -26,7 +23,7 @@ GAP_SECONDS = 2 * LONGEST_PAUSE
 
 class Sampler:
     def __init__(self, order: Json) -> None:
-        self._spec = order.get("telemetry")
+        self._spec: Optional[Json] = order["telemetry"]  # None once it is closed
         self._call: Optional[ToolCall] = None
         self._born = self._due = self._keep_due = self._unbroken_since = time.monotonic()
         self._last_read = self._born

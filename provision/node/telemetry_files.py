@@ -7,13 +7,11 @@ attempt-N/telemetry/HOST.jsonl  those that are kept, a line each
 import os
 import time
 from contextlib import suppress
-from typing import TYPE_CHECKING, Dict, List
+from typing import Dict, List
 from urllib.parse import quote, unquote
 
-from .files import Json, dumps, loads, read, write
-
-if TYPE_CHECKING:
-    from .records import Record
+from .files import Json, dumps, loads, read, size_of, write
+from .records import Record
 
 FEWEST_SAMPLES = 2  # of one host in one attempt, besides the newest
 
@@ -30,7 +28,7 @@ def store(attempt_folder: str, host: str, event: Json) -> None:
                 file.write(line)
 
 
-def answer(record: "Record", question: Json) -> Json:
+def answer(record: Record, question: Json) -> Json:
     """About `most` samples, spread over all attempts; with none asked, each host's newest."""
     last, most = record.state().get("attempt", 1), question.get("most")
     paths = {}
@@ -39,7 +37,7 @@ def answer(record: "Record", question: Json) -> Json:
         for name in sorted(os.listdir(folder)) if os.path.isdir(folder) else ():
             if name.endswith(".json"):
                 paths[number, unquote(name[: -len(".json")])] = os.path.join(folder, name)
-    sizes = {key: _size(path + "l") if most else 0 for key, path in paths.items()}
+    sizes = {key: size_of(path + "l") if most else 0 for key, path in paths.items()}
     total = sum(sizes.values())
     series = []
     for key, path in paths.items():
@@ -50,10 +48,6 @@ def answer(record: "Record", question: Json) -> Json:
         samples = _intact([*lines, read(path) or b""])
         series.append({"attempt": key[0], "host": key[1], "samples": samples})
     return {"series": series, "now": time.time()}
-
-
-def _size(path: str) -> int:
-    return os.path.getsize(path) if os.path.isfile(path) else 0
 
 
 def _spread(path: str, size: int, count: int) -> List[bytes]:

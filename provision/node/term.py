@@ -60,7 +60,7 @@ def is_cut_off(silent: str) -> bool:
     It then reaches no majority of the managers, and they are about to start another.
     """
     roster = read_json(ROSTER)
-    managers = [m for m in roster["members"] if m["host"] in roster.get("managers", ())]
+    managers = [m for m in roster["members"] if m["host"] in roster["managers"]]
     if len(managers) < 3 or not roster["storage"]:
         return False
     with ThreadPoolExecutor(len(managers)) as pool:

@@ -19,6 +19,10 @@ def unrecorded(error: Exception) -> Json:
     return failure(LOST, "record", "", "its record cannot be kept: {}".format(error))
 
 
+def stuck(host: str) -> Json:
+    return failure(LOST, "host_unfit", host, "it is stuck, most likely on a mount that hangs")
+
+
 def death(rank: str, code: int) -> Json:
     """An agent's event."""
     reason = "a rank died: {} {}".format(rank, _describe(code))
@@ -89,8 +93,8 @@ def has_reached(step: int, data: bytes, patterns: Json) -> bool:
 
 def judge_transport(data: bytes, request: Json, hosts: List[str]) -> Optional[str]:
     """A warning, where hosts that all have RDMA talk over sockets."""
-    fallback = request.get("fallback")
-    if not fallback or len(hosts) < 2 or not set(hosts) <= set(fallback["hosts"]):
+    fallback = request["fallback"]
+    if len(hosts) < 2 or not set(hosts) <= set(fallback["hosts"]):
         return None
     return fallback["warning"] if re.search(request["patterns"]["sockets"], decode(data)) else None
 

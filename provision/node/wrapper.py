@@ -6,7 +6,8 @@ import sys
 import threading
 
 from . import accounts, processes
-from .environment import SHELL, cluster_interface, environment, shell_argv, without_forwarded
+from .deepspeed_line import without_forwarded
+from .environment import SHELL, cluster_interface, environment, shell_argv
 from .files import HOST, Json, read_json
 from .keeper import REFUSED, Kept, become
 from .share import MARK, Share

@@ -66,10 +66,11 @@ def test_the_attempts_logs_read_as_one(root: str) -> None:
     assert pieces == [b"first\n", b"t\n", b"third\n", b"", b"rd\n"]
 
 
-def test_a_record_from_before_restarts_is_resumed_as_its_second_attempt(root: str) -> None:
+def test_a_stopped_run_is_resumed_as_its_second_attempt(root: str) -> None:
     record = Record(root, submit(root, {}))
+    record.begin_attempt(["a"])
     record.ask_to_stop("al")
-    record.update(state="stopped", hosts=["a"], stopped_by="al", started="then")
+    record.update(state="stopped", stopped_by="al", started="then")
     record.ask_to_resume({"host": "b"}, None)
     record.take_up_resumption()
     assert (record.state()["state"], record.stop_request()) == ("queued", {})

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from provision.node import code_store, work_copy
 from provision.node.idle_hosts import Usage
+from provision.node.masking import Masker
 from provision.node.queueing import Waiting, assign
-from provision.node.secrets import Masker
 
 HOSTS = list("abcd")
 

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import provision.lab
 from provision.accelerators import ACCELERATORS
-from provision.node import processes, telemetry
+from provision.node import processes, telemetry, telemetry_files
 from provision.runs.readings import Reading, reading_of
 from provision.runs.telemetry import telemetry_request
 
@@ -153,12 +153,13 @@ def test_the_record_is_read_in_bounds_and_past_damage(tmp_path, monkeypatch):
     )
     for at in range(1000, 1400):
         monkeypatch.setattr(time, "time", lambda at=at: at)
-        telemetry.store(record.attempt_folder(1 + (at >= 1300)), "a:22", {"keep": at < 1399})
+        folder = record.attempt_folder(1 + (at >= 1300))
+        telemetry_files.store(folder, "a:22", {"keep": at < 1399})
     with next(tmp_path.glob("2/telemetry/*.jsonl")).open("a") as file:
         file.write('{"at": 14')
 
     def times(most):
-        series = telemetry.answer(record, {"most": most})["series"]
+        series = telemetry_files.answer(record, {"most": most})["series"]
         return {(s["attempt"], s["host"]): [each["at"] for each in s["samples"]] for s in series}
 
     assert times(None) == {(2, "a:22"): [1399]}

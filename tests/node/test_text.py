@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from provision.node import ssh, verdict
 from provision.node.attempt import labelled
-from provision.node.environment import without_forwarded
+from provision.node.deepspeed_line import MODULE, mended, without_forwarded
 from provision.runs.patterns import PATTERNS
 
 LAUNCH = "cd /glm; python -u -m deepspeed.launcher.launch train.py"
@@ -46,6 +46,32 @@ def test_a_forwarded_value_is_dropped(value: str, sent: str) -> None:
 )
 def test_the_jobs_own_exports_stay(line: str) -> None:
     assert without_forwarded(line, {"X": "a"}) == line
+
+
+@pytest.mark.parametrize(
+    ("sent", "typed", "program"),
+    [
+        (
+            ["--save_pid", "7", "x.py", "'a'", "'b'"],
+            ["deepspeed", "x.py", "a b"],
+            ["x.py", "'a b'"],
+        ),
+        (["x.py", "'a'", "'more'"], ["wrapper.py", "x.py", "a"], ["x.py", "'a'", "'more'"]),
+    ],
+)
+def test_typed_words_replace_only_what_was_made_of_them(sent, typed, program) -> None:
+    line = mended(
+        ["-w", "a,b", "export A=1; ", "cd /glm;", "python", "-u", "-m", MODULE, *sent],
+        typed,
+        {},
+        {},
+    )
+    assert line[-1].endswith(" ".join(["", *program]))
+
+
+def test_another_use_of_pdsh_is_left_alone() -> None:
+    sent = ["-w", "a,b", "cd /glm;", "python", "-u", "-m", MODULE, "x.py", "$X"]
+    assert mended(sent, ["x.py", "$X"], {}, {}) == sent
 
 
 def test_each_line_and_each_redraw_is_labelled() -> None:

@@ -6,7 +6,7 @@ import zipfile
 from pathlib import Path
 
 from provision.cluster.node_program import program_files
-from provision.node.main import VERBS
+from provision.node.main import PEER_VERBS, VERBS
 
 PACKED = program_files()["node.pyz"]
 
@@ -33,5 +33,5 @@ def test_it_imports_only_the_standard_library() -> None:
 def test_every_verb_loads_from_the_archive_alone(tmp_path: Path) -> None:
     (tmp_path / "node.pyz").write_bytes(PACKED)
     lines = ["import sys", "sys.path.insert(0, 'node.pyz')"]
-    lines += [f"from node.{module} import {verb}" for verb, module in VERBS.items()]
+    lines += [f"from node.{module} import {verb}" for verb, module in (VERBS | PEER_VERBS).items()]
     assert subprocess.call([sys.executable, "-IS", "-c", "\n".join(lines)], cwd=tmp_path) == 0

@@ -1,6 +1,5 @@
 """Runs on the small image, where `sleep` stands for a rank and pdsh is real."""
 
-import base64
 import json
 import os
 import pty
@@ -9,11 +8,12 @@ import shlex
 
 import pytest
 
+from tests.support import texts
 from tests.support.glmctl import eventually, interrupt
 
 pytestmark = pytest.mark.lab
 
-ODD = "a b 'c' \"d\" $HOME `id` %n =\n中文"
+MOUNT = {"source": f"/shared/{texts.ODD}", "target": f"/mnt/{texts.ODD}"}
 PDSH = 'pdsh -R ssh -w "$(cut -d" " -f1 hostfile.txt | paste -sd,)"'
 JOBS = {
     "greet": {"command": 'printf "%s|" "$GREETING"', "env": {"GREETING": "hello"}},
@@ -34,14 +34,15 @@ JOBS = {
         "run_on": "all",
         "outputs": ["ckpt", "/opt/out"],
     },
-    "odd": f"{PDSH} 'printenv ODD OWN | base64 -w0; echo'",
 }
 
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster(glmctl, lab):
     nodes = [{"host": h.address, "slots": 2, "env": {"OWN": h.name}} for h in lab.hosts[:2]]
-    glmctl.describe(2, nodes=nodes, jobs=JOBS, env={"PLAIN": "0755"}).up()
+    texts.place_probe(lab.hosts[0])
+    texts.place_activate(lab.hosts[0], MOUNT["source"])
+    glmctl.describe(2, nodes=nodes, jobs=JOBS, env={"PLAIN": "0755"}, mounts=[MOUNT]).up()
 
 
 def test_a_job_finds_its_variables_and_leaves_a_record(glmctl):
@@ -75,12 +76,27 @@ def test_a_job_finds_its_variables_and_leaves_a_record(glmctl):
     assert glmctl("logs", "--no-follow").stdout == result.stdout
 
 
-def test_words_and_values_arrive_as_typed(glmctl):
-    assert glmctl("launch", "greet", "--", ODD, "--json").stdout == f"hello|{ODD}|--json|"
-    lines = glmctl("launch", "odd", "--env", f"ODD={ODD}").stdout.splitlines()
-    arrived = dict(line.split(": ") for line in lines)
-    for host in glmctl.hosts:
-        assert base64.b64decode(arrived[glmctl.container(host)]).decode() == f"{ODD}\n{host.name}\n"
+def test_any_text_reaches_the_second_host(glmctl, tmp_path):
+    files = {name: str(n) for n, name in enumerate(texts.drawn(texts.NAMES, 40))}
+    for name, content in files.items():
+        (tmp_path / name).write_text(content)
+    job = {"command": "python3 /shared/probe.py", "run_on": "all", "code": str(tmp_path)}
+    job["activate"] = f"{MOUNT['target']}/{texts.ODD}.sh"
+    seen = texts.launch_with_texts(glmctl, job, ["--json", "--", *texts.many_texts()])
+    assert (seen["files"], seen["env"]["ACTIVATED"]) == (files, "1")
+
+    words = [*texts.many_texts(), os.fsdecode(b"not UTF-8: \xff")]
+    command = ["--run-on", "all", "--", "python3", "/shared/probe.py", *words]
+    assert texts.seen_by_second_host(glmctl, *command)["words"] == words
+
+
+def test_deepspeed_in_a_shell_leaves_each_host_its_own_values(glmctl):
+    """With the arguments that DeepSpeed gives pdsh, and a Python that only prints."""
+    first, second = glmctl.hosts
+    first.run("""printf '#!/bin/sh\\necho $OWN' > /shared/python; chmod +x /shared/python""")
+    line = '"export OWN=$OWN; " "cd /;" /shared/python -u -m deepspeed.launcher.launch x.py'
+    printed = glmctl("shell", stdin=f"{PDSH} {line}\n").stdout
+    assert f"{glmctl.container(second)}: {second.name}" in printed.splitlines()
 
 
 @pytest.mark.parametrize(("job", "code"), [("second-rank-dies", 7), ("last-words", 9)])

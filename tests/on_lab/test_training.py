@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -10,13 +11,13 @@ import pytest
 from ruamel.yaml import YAML
 
 from provision.lab import fit_cards
-from tests.support import mishaps
+from tests.support import mishaps, texts
 
 pytestmark = [pytest.mark.lab, pytest.mark.trainer]
 
 RANK = """import os, time
 if os.environ["RANK"] == os.environ["DYING_RANK"]:
-    print("own:", os.environ["NCCL_NOTE"], flush=True)
+    print("own:", os.environ["UCX_NOTE"], flush=True)
     time.sleep(2)
     raise SystemExit(5)
 time.sleep(600)
@@ -50,10 +51,11 @@ def cluster(glmctl, lab, training_image, tmp_path_factory):
     }
     for name, text in files.items():
         lab.hosts[0].run(f"cat > /shared/{name} <<'END'\n{text}\nEND")
+    texts.place_probe(lab.hosts[0])
     glmctl.describe(
         2,
         image=training_image,
-        nodes=[{"host": h.address, "env": {"NCCL_NOTE": f"{h.name} %n $x"}} for h in lab.hosts[:2]],
+        nodes=[{"host": h.address, "env": {"UCX_NOTE": f"{h.name} %n $x"}} for h in lab.hosts[:2]],
         jobs=JOBS,
     ).up()
 
@@ -104,9 +106,17 @@ def test_an_unchanged_script_that_exits_0_still_fails_with_its_rank(glmctl):
     second = glmctl.hosts[1]
     result = glmctl("launch", "script", "--env", "DYING_RANK=1", code=1)
     assert f"error: {second.address}: " in result.stderr
-    # DeepSpeed forwards NCCL_* from the first host; this host's own value must survive that.
+    # DeepSpeed forwards UCX_* from the first host; this host's own value must survive that.
     assert f"own: {second.name} %n $x" in result.stdout
     assert glmctl.hosts[0].run("pgrep -cf '[/]rank.py'", check=False) == "0"
+
+
+def test_any_text_reaches_a_rank_through_deepspeed(glmctl):
+    folder = texts.odd_folder("/shared")
+    job = {"command": "deepspeed --no_local_rank /shared/probe.py", "workdir": folder}
+    job["activate"] = texts.place_activate(glmctl.hosts[0], folder)
+    seen = texts.launch_with_texts(glmctl, job, texts.many_words())
+    assert (seen["folder"], seen["env"]["ACTIVATED"], seen["env"]["RANK"]) == (folder, "1", "1")
 
 
 def test_a_launch_on_one_host_fails_with_its_rank(glmctl):
@@ -124,6 +134,23 @@ def test_the_examples_fit_their_line(glmctl, job, result):
     assert float(re.search(r"step 50: loss (\S+) on 2 ranks", told.stdout)[1]) < 0.1
     assert "warning:" not in told.stderr
     assert glmctl.hosts[1].run(f"ls {glmctl.json('runs')[0]['results'][0]}") == result
+
+
+@pytest.mark.long
+def test_deepspeed_trains_and_saves_where_every_path_is_awkward(glmctl, lab, training_image):
+    storage, workdir = f"/shared/{texts.ODD}", texts.odd_folder("/opt")
+    container = {"memlock": "8mb", "workdir": workdir}
+    container["activate"] = texts.place_activate(lab.hosts[0], storage)
+    mounts = ["/shared/probe.py:/probe.py"]
+    glmctl.describe(2, image=training_image, storage=storage, container=container, mounts=mounts)
+    glmctl.up()
+    words = texts.many_words()
+    seen = texts.seen_by_second_host(glmctl, "--", "deepspeed", "/probe.py", *words)
+    assert (seen["words"][1:], seen["folder"], seen["env"]["ACTIVATED"]) == (words, workdir, "1")
+
+    run = glmctl.json("launch", "smoke", "--set", "save_interval=20")
+    assert run["save_dir"].startswith(f"{storage}/")
+    assert "40" in lab.hosts[1].run(f"ls {shlex.quote(run['save_dir'])}").split()
 
 
 @pytest.mark.long
