@@ -4,8 +4,9 @@ import shlex
 
 from provision.jobs.environment import host_env, launch_files_for
 from provision.jobs.job import Job
-from provision.jobs.launch_files import render_template
+from provision.jobs.launch_files import shared_env
 from provision.jobs.site import Site
+from provision.jobs.templates import render_template
 from provision.spec import Inventory
 
 
@@ -19,6 +20,7 @@ def files_for(inventory: Inventory, job: Job, site: Site) -> dict[str, str]:
         master=inventory.container_name(first),
         env=host_env(inventory, first) | dict(job.env),
         unmade=[edit for edit in job.edits if edit.file not in job.edited],
+        uncarried=sorted(job.env.keys() - shared_env([job.env]).keys()),
         quote=shlex.quote,
     )
     return {

@@ -3,17 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
-from provision.assets import TEMPLATES
-
-_TEMPLATES = Environment(
-    loader=FileSystemLoader(TEMPLATES),
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    keep_trailing_newline=True,
-)
+from provision.jobs.templates import render_template
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 # DeepSpeed 0.3 splits a line at every `=` and hands the value to a shell unquoted, pdsh rewrites
@@ -24,10 +14,6 @@ _SHELL_NAME = re.compile(
     r"_|BASH.*|E?UID|PPID|SHELLOPTS|SHLVL|(OLD)?PWD|OPTIND|S?RANDOM|SECONDS|LINENO|EPOCH.*"
     r"|GROUPS|FUNCNAME|DIRSTACK|PIPESTATUS|HISTCMD"
 )
-
-
-def render_template(name: str, /, **values: object) -> str:
-    return _TEMPLATES.get_template(name).render(values)
 
 
 def render_hostfile(members: Iterable[tuple[str, int]]) -> str:

@@ -5,6 +5,7 @@ import shlex
 from dataclasses import dataclass, replace
 
 from provision.errors import BadInput, Problem
+from provision.jobs.carriage import check_carriage
 from provision.jobs.edits import Edit, edited_files
 from provision.jobs.job import Job, Launch
 from provision.jobs.presets import PRESETS, unknown_job
@@ -79,6 +80,7 @@ def check_launch(inventory: Inventory, launch: Launch) -> None:
                 check_env_name(name)
             except ValueError as error:
                 raise BadInput(Problem(str(error), "Choose another name.", option)) from error
+    check_carriage(inventory, launch)
 
 
 def resolve_job(inventory: Inventory, launch: Launch, site: Site) -> Job:

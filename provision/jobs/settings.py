@@ -20,8 +20,9 @@ _ALIASES = {
 MOST_COMBINATIONS = 100
 
 _Count = Annotated[int, Field(ge=1, le=10**9)]
-# It passes through DeepSpeed's launcher, pdsh and the vendor's `eval`, none of which quotes.
-_Path = Annotated[str, Field(pattern=r"^/[\w@+:,./=-]*$")]
+# What passes through the vendor's scripts, which split at spaces and `eval` the rest.
+PLAIN_PATH = r"^/[\w@+:,./=-]*$"
+_Path = Annotated[str, Field(pattern=PLAIN_PATH)]
 
 
 class Settings(BaseModel):

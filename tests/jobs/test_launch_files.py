@@ -7,12 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from jinja2 import UndefinedError
 
-from provision.jobs.launch_files import (
-    render_env_file,
-    render_hostfile,
-    render_template,
-    shared_env,
-)
+from provision.jobs.launch_files import render_env_file, render_hostfile, shared_env
+from provision.jobs.templates import render_template
 
 
 def test_a_hostfile_is_its_members_lines_in_order() -> None:

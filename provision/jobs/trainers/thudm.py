@@ -4,6 +4,7 @@ Its own scripts and configurations are passed over: they assume 32 hosts, scatte
 32 ranks, name a flag that does not exist, and exit 0 whatever happens.
 """
 
+import re
 from dataclasses import replace
 
 from provision.accelerators import ACCELERATORS
@@ -70,4 +71,5 @@ def _constant(training: Training, file: str, old: str, new: str, variable: str) 
         cause = f"has neither the path {old} nor {variable}, so glmctl cannot set its data"
         fix = "Restore that constant, or launch the checkout as a job of your own."
         raise BadInput(Problem(cause, fix, file))
-    return Edit(file, f"""(?<=["']){old}(?=["'])""", new, f"the path {old}", is_optional=True)
+    literal = re.sub(r"""["'\\]""", r"\\\g<0>", new)  # it stands between Python's quotes
+    return Edit(file, f"""(?<=["']){old}(?=["'])""", literal, f"the path {old}", is_optional=True)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from provision.errors import BadInput, Problem
 from provision.jobs.job import Job
-from provision.jobs.launch_files import render_template
 from provision.jobs.presets import Preset
 from provision.jobs.settings import Settings
 from provision.jobs.site import Site
+from provision.jobs.templates import render_template
 from provision.jobs.workload import Workload
 from provision.spec import Inventory
 

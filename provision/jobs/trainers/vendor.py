@@ -1,13 +1,15 @@
 """A preset on the scripts of Cambricon's benchmark, which expect to be edited by hand."""
 
 import posixpath
+import re
 import shlex
 from dataclasses import replace
 
 from provision.errors import BadInput, Problem
 from provision.jobs.edits import Edit
 from provision.jobs.job import Job
-from provision.jobs.launch_files import render_template
+from provision.jobs.settings import PLAIN_PATH
+from provision.jobs.templates import render_template
 from provision.jobs.trainers.glm_data import glm_data
 from provision.jobs.trainers.thudm import saving_flags
 from provision.jobs.trainers.training import Training
@@ -27,6 +29,10 @@ def job_for(training: Training) -> Job:
     if len(set(training.ranks)) > 1 or training.workload.precision == "bf16":
         cause = "the vendor's scripts need equal `slots` on all hosts, and have no bf16"
         raise BadInput(Problem(cause, "Change that, or use --set trainer=builtin."))
+    if (storage := training.inventory.storage) and not re.fullmatch(PLAIN_PATH, storage):
+        cause = f"the vendor's scripts would garble the path {storage}, where they are to save"
+        fix = "Give `storage` a path with no spaces or quotes, or use --set trainer=builtin."
+        raise BadInput(Problem(cause, fix, training.inventory.where("storage")))
     data, workload = glm_data(training), training.workload
     paths = {"PILE_DATASET_PATH": data.path, "LID_176_PATH": training.settings.language_model or ""}
     assignments = {
