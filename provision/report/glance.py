@@ -6,8 +6,9 @@ from statistics import median
 from typing import Any
 
 from provision.formats.logs import Step, TrainingLog
+from provision.node.records import FINAL_STATES
 from provision.runs.readings import Reading
-from provision.runs.run import FINAL_STATES, Run
+from provision.runs.run import Run
 from provision.runs.telemetry import Samples
 
 STALE_SECONDS = 90

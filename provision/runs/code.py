@@ -1,7 +1,6 @@
 """A snapshot of a job's code folder, and sending what the cluster lacks of it."""
 
 import base64
-import hashlib
 import json
 import logging
 import os
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from provision.errors import BadInput, Problem
+from provision.node.code_store import digest_of
 from provision.runs.code_listing import git_state, list_code
 from provision.runs.desk import Desk
 from provision.spec import CodeSpec
@@ -41,11 +41,7 @@ class Snapshot:
         return self.contents.get(next(found, ""))
 
     def describe(self) -> dict[str, Any]:
-        return {"snapshot": _digest(self.manifest), "files": len(self.entries), **self.git}
-
-
-def _digest(data: bytes) -> str:
-    return hashlib.sha256(data).hexdigest()[:32]
+        return {"snapshot": digest_of(self.manifest), "files": len(self.entries), **self.git}
 
 
 def take_snapshot(spec: CodeSpec, where: str) -> Snapshot:
@@ -62,7 +58,7 @@ def take_snapshot(spec: CodeSpec, where: str) -> Snapshot:
             else:
                 with open(path, "rb") as file:
                     data, kind = file.read(), "program" if found.st_mode & 0o100 else "file"
-            contents[digest := _digest(data)] = data
+            contents[digest := digest_of(data)] = data
             entries.append((name, digest, kind))
     except OSError as error:
         cause = f"{error.filename} cannot be read: {error.strerror}"

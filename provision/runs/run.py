@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Self, TypeVar
 
 from provision.errors import BadInput, Problem
+from provision.node.records import FINAL_STATES
 
-FINAL_STATES = ("succeeded", "failed", "stopped")
 LOSSES = ("host_lost", "container_lost")
 
 Kind = TypeVar("Kind", bound="Run | Fault")

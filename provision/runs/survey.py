@@ -1,7 +1,5 @@
-"""A look inside the desk's container, which stands for all: they share one image."""
+"""What a launch learns of the cluster before it makes its request."""
 
-import base64
-import json
 import logging
 import re
 import shlex
@@ -13,54 +11,14 @@ from typing import Any
 
 from provision.accelerators import ACCELERATORS
 from provision.errors import BadInput, Problem
-from provision.jobs import Job, Site, card_of, host_env
+from provision.jobs import Job, Site, card_of
+from provision.runs.container import Container
 from provision.runs.desk import Desk
 from provision.runs.tensor_groups import seats_of, slow_groups
 from provision.runs.wiring import Wiring, read_wiring, wiring_script
 from provision.spec import Inventory, fold_hosts
 
 log = logging.getLogger(__name__)
-
-# From the names of metadata folders: importing torch would take seconds, and reading all the
-# metadata a third of one. Only a package that is installed for development needs that.
-VERSIONS = """import json, os, sys
-wanted = ("torch", "deepspeed", "torch_mlu", "torch_npu", "apex")
-found, is_plain = {}, True
-for folder in filter(os.path.isdir, [path or "." for path in reversed(sys.path)]):
-    for stem, ending in map(os.path.splitext, os.listdir(folder)):
-        name, version = (stem.lower().split("-") + [""])[:2]
-        if name in wanted and ending in (".dist-info", ".egg-info", ".egg", ".egg-link"):
-            found[name], is_plain = version, is_plain and bool(version)
-if not is_plain:
-    try:
-        from importlib.metadata import distributions
-        every = [(d.metadata["Name"], d.version) for d in distributions()]
-    except ImportError:
-        import pkg_resources
-        every = [(d.project_name, d.version) for d in pkg_resources.working_set]
-    every = {str(name).lower().replace("-", "_"): version for name, version in every[::-1]}
-    found = {name: every[name] for name in wanted if name in every}
-print(json.dumps(dict(python=sys.version.split()[0], **found)))"""
-
-
-@dataclass(frozen=True)
-class Container:
-    inventory: Inventory
-    desk: Desk
-
-    def output(self, line: str, activated: bool = False) -> str | None:
-        """None where the command fails."""
-        spec = self.inventory.container
-        place = {"workdir": spec.workdir, "activate": spec.activate if activated else None}
-        code, output = self.desk.probe(line, place, host_env(self.inventory, self.desk.host.node))
-        return None if code else output
-
-    def has(self, path: str) -> bool:
-        return self.output(f"test -e {shlex.quote(path)}") is not None
-
-    def read(self, path: str) -> str | None:
-        packed = self.output(f"base64 < {shlex.quote(path)}")
-        return None if packed is None else base64.b64decode(packed).decode(errors="surrogateescape")
 
 
 @dataclass(frozen=True)
@@ -144,7 +102,6 @@ def survey(inventory: Inventory, desk: Desk, nodes: int | None, thorough: bool) 
     sizes = [int(device.memory_mib) << 20 for device in devices if device.memory_mib]
     machine = container.output(f"grep MemTotal /proc/meminfo\n{wiring_script(vendor)}") or ""
     host_kib = re.findall(r"MemTotal:\s*(\d+)", machine)
-    versions = container.output(f"python3 -c {shlex.quote(VERSIONS)}", activated=True)
     site = Site(
         slots,
         container,
@@ -159,7 +116,7 @@ def survey(inventory: Inventory, desk: Desk, nodes: int | None, thorough: bool) 
         candidates,
         writable,
         driver=devices[0].driver if devices else None,
-        software=json.loads(versions.splitlines()[-1]) if versions else None,
+        software=container.software(),
         has_rdma=container.has("/dev/infiniband"),
         wiring=read_wiring(vendor, machine) if machine else None,
     )

@@ -17,7 +17,7 @@ class Samples:
     series: Mapping[tuple[int, str], list[Reading]] = field(default_factory=dict)  # attempt, host
 
 
-def telemetry_request(inventory: Inventory) -> dict[str, Any] | None:
+def telemetry_request(inventory: Inventory) -> dict[str, Any]:
     vendor = ACCELERATORS[inventory.accelerator]
     return {
         "tool": vendor.tool,
@@ -31,7 +31,7 @@ def telemetry_request(inventory: Inventory) -> dict[str, Any] | None:
 
 def fetch_samples(desk: Desk, run: Run, request: Mapping[str, Any], most: int | None) -> Samples:
     """About `most`, spread over the run; for None, each host's newest."""
-    if not run.attempts:  # it has not begun, or its node program is too old to be asked
+    if not run.attempts:  # it has not begun
         return Samples()
     answer = desk.ask("telemetry", run=run.id, most=most)
     series = {}

@@ -13,7 +13,7 @@ from provision.cluster.rdma import training_ports
 from provision.health.checks import card_survey
 from provision.health.exam import Exam, Remark, odd_ones
 from provision.runs.network import LIBRARIES
-from provision.runs.survey import VERSIONS
+from provision.runs.container import VERSIONS
 
 Contents = Mapping[str, Any]
 
