@@ -48,3 +48,5 @@ def test_a_cause_keeps_its_host(form, host):
     assert causes(*stamped(form, "Killed")) == [("host_oom", host)]
     assert causes(*stamped(form, "CUDA error: out of memory")) == [("device_oom", host)]
     assert causes(*stamped(form, f"gpu7: {OOM}")) == [("device_oom", "gpu7")]
+    of_nccl = "gpu4:12:34 [0] x.cc:1 NCCL WARN Cuda failure 2 'out of memory'"
+    assert causes(*stamped(form, of_nccl)) == [("device_oom", "gpu4")]

@@ -3,16 +3,22 @@
 import gzip
 import io
 import re
+import sys
 import zlib
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 from provision.errors import BadInput, Problem
+from provision.formats.likeness import is_binary
 from provision.formats.logs.model import TrainingLog
 from provision.formats.logs.reader import LogReader
 from provision.formats.logs.text import BLOCK
 
+STDIN = Path("-")
+_HEAD_BYTES = 4096
 _GZIP = b"\x1f\x8b"
 _OTHER_ARCHIVES = {
     "zip": rb"PK\x03\x04",
@@ -23,32 +29,49 @@ _OTHER_ARCHIVES = {
 }
 
 
-def pieces_of(file: io.BufferedReader) -> Iterator[bytes]:
+def pieces_of(path: Path) -> Iterator[bytes]:
     """Unpacked if it is gzip. Raises EOFError where that is cut short, after what precedes it."""
-    stream = gzip.GzipFile(fileobj=file) if file.peek(2).startswith(_GZIP) else file
     try:
-        head = stream.read1(BLOCK)  # `read` would lose what precedes a cut
-        for kind, magic in _OTHER_ARCHIVES.items():
-            if re.match(magic, head):
-                cause = f"this is a {kind} archive, and only gzip is read directly"
-                raise BadInput(Problem(cause, "Unpack it first.", str(file.name)))
-        yield head
-        yield from iter(lambda: stream.read1(BLOCK), b"")
+        with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
+            is_gzip = cast(io.BufferedReader, file).peek(2).startswith(_GZIP)
+            stream = gzip.GzipFile(fileobj=file) if is_gzip else cast(io.BufferedReader, file)
+            head = stream.read1(BLOCK)  # `read` would lose what precedes a cut
+            for kind, magic in _OTHER_ARCHIVES.items():
+                if re.match(magic, head):
+                    cause = f"is a {kind} archive, and only gzip is read directly"
+                    raise _refusal(path, cause, "Unpack it first.")
+            yield head
+            yield from iter(lambda: stream.read1(BLOCK), b"")
     except (gzip.BadGzipFile, zlib.error) as error:
-        cause = f"the gzip data is damaged: {error}"
-        raise BadInput(Problem(cause, "Copy the log again.", str(file.name))) from error
+        raise _refusal(path, f"the gzip data is damaged: {error}", "Copy the log again.") from error
+    except OSError as error:
+        cause = f"cannot be read: {error.strerror}"
+        raise _refusal(path, cause, "Name one log file that you can read.") from error
 
 
 def read_log(path: Path) -> TrainingLog:
-    reader = LogReader()
+    reader, head, notes = LogReader(), b"", []
     try:
-        with path.open("rb") as file:
-            for data in pieces_of(file):
-                reader.feed(data)
+        for data in pieces_of(path):
+            reader.feed(data)
+            head += data[: _HEAD_BYTES - len(head)]
     except EOFError:
-        log = reader.finish()
-        return replace(log, notes=[*log.notes, "The gzip file ends early; it was read that far."])
-    except OSError as error:
-        cause = f"cannot read it: {error.strerror}"
-        raise BadInput(Problem(cause, "Name a log file that you can read.", str(path))) from error
-    return reader.finish()
+        notes.append("The gzip file ends early; it was read that far.")
+    log = reader.finish()
+    if not log.steps:
+        _check_is_a_log(path, head.replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff"))
+    return replace(log, notes=log.notes + notes)
+
+
+def _check_is_a_log(path: Path, head: str) -> None:
+    if not head.strip():
+        raise _refusal(path, "is empty", "Give the job's output; `2>&1` keeps all of it.")
+    if is_binary(head):
+        raise _refusal(path, "is not text", "Give the job's output, plain or packed with gzip.")
+    if re.match(r'\{\r?\n +"', head):
+        fix = "A saved report is read from a plain UTF-8 file, and not from a pipe."
+        raise _refusal(path, "is a JSON document, and no log", fix)
+
+
+def _refusal(path: Path, cause: str, fix: str) -> BadInput:
+    return BadInput(Problem(cause, fix, "stdin" if path == STDIN else str(path)))

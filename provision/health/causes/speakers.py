@@ -13,11 +13,11 @@ _PREFIX = re.compile(rf" *{_STAMP}(?:pdsh@\S+ )?{_NAME}: (.*)")  # pdsh, and glm
 _OTHER_PLACES = [
     re.compile(pattern)
     for pattern in (
-        rf"^ *{TIME}{_NAME} (?:{PROCESS}|kernel:) ",  # the journal
-        rf"^ *{SYSLOG_TIME} {_NAME} [\w.@/-]+: ",
         r"(?:^|(?<=[ \]:]))([A-Za-z0-9-][\w.-]{0,99}):\d+:\d+ \[\d+\] ",  # NCCL
-        rf"^fatal: \[{_NAME}\]",  # Ansible
+        rf"\bfatal: \[{_NAME}\]",  # Ansible
         rf"\w@{_NAME}: Permission denied",
+        rf"^ *{TIME}{_NAME} (?:{PROCESS}|kernel:) ",  # the journal, on the launcher's host
+        rf"^ *{SYSLOG_TIME} {_NAME} [\w.@/-]+: ",
     )
 ]
 _RANK = re.compile(r"\[[Rr]ank ?(\d{1,7})\]|^ *\[\d+,(\d{1,7})\]<std")

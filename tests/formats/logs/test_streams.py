@@ -1,9 +1,11 @@
 """However the bytes arrive, and whatever surrounds the lines."""
 
 import gzip
+import io
 import re
 import tracemalloc
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 from hypothesis import given
@@ -98,6 +100,12 @@ def test_files_are_read_by_content(tmp_path, encoding, pack, text):
     assert read_log(tmp_path / "log") == read(text)
 
 
+def test_a_dash_is_standard_input(monkeypatch):
+    piped = io.BufferedReader(io.BytesIO(gzip.compress(ENGINE.encode())))
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(piped))
+    assert read_log(Path("-")) == read(ENGINE)
+
+
 def test_a_cut_gzip_is_read_as_far_as_it_goes(tmp_path):
     data = gzip.compress("".join(map(glm, range(1, 500))).encode())
     (tmp_path / "log").write_bytes(data[: len(data) // 2])
@@ -113,8 +121,11 @@ def test_a_cut_gzip_is_read_as_far_as_it_goes(tmp_path):
         (b"\x1f\x8b" + b"x" * 30, "damaged"),
         (b"PK\x03\x04", "zip archive"),
         (tarred({"a.log": glm(1).encode()}, "gz"), "tar archive"),
+        ("\n".encode("utf-16"), "is empty"),
+        (bytes(range(256)), "is not text"),
+        (gzip.compress(b'{\n  "kind": "report"\n}'), "JSON document"),
     ],
-    ids=["absent", "damaged", "zip", "tar"],
+    ids=["absent", "damaged", "zip", "tar", "empty", "binary", "json"],
 )
 def test_an_unreadable_file_is_bad_input(tmp_path, content, words):
     if content:

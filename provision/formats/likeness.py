@@ -1,4 +1,4 @@
-"""Tells a log in which nothing failed from a file that is no log."""
+"""Tells a log from a file that is no log, where its lines show neither a step nor a failure."""
 
 import re
 
