@@ -12,8 +12,8 @@ from provision.accelerators.cuda import oldest_driver, release_of
 from provision.cluster.rdma import training_ports
 from provision.health.checks import card_survey
 from provision.health.exam import Exam, Remark, odd_ones
-from provision.runs.network import LIBRARIES
 from provision.runs.container import VERSIONS
+from provision.runs.network import LIBRARIES
 
 Contents = Mapping[str, Any]
 
