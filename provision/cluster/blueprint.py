@@ -13,6 +13,7 @@ from provision.cluster.accounts import Account
 from provision.cluster.facts import Facts, HostFacts
 from provision.cluster.names import Names, digest
 from provision.cluster.rdma import training_ports
+from provision.cluster.system import System
 from provision.formats.rdma import Port
 from provision.spec import Inventory, Node, overlay_addresses
 
@@ -111,7 +112,7 @@ def chosen_managers(facts: Facts) -> list[str]:
 
 def _member(inventory: Inventory, node: Node, host: HostFacts) -> Member:
     vendor, system = ACCELERATORS[inventory.accelerator], host.system
-    address = node.address or _default_address(host)
+    address = node.address or default_address(system, host.membership.address)
     hardware = hardware_of(host)
     chips = chosen_chips(vendor, node, hardware)
     grant = vendor.grant(hardware, chips)
@@ -129,10 +130,9 @@ def _member(inventory: Inventory, node: Node, host: HostFacts) -> Member:
     )
 
 
-def _default_address(host: HostFacts) -> str:
+def default_address(system: System, joined_on: str = "") -> str:
     """The one that it joined on, else the one that SSH came in on, else its first."""
-    system = host.system
-    for address in (host.membership.address, system.ssh_address):
+    for address in (joined_on, system.ssh_address):
         if address in system.interfaces:
             return address
     outward = (ip for ip, name in system.interfaces.items() if not name.startswith("docker"))

@@ -26,7 +26,7 @@ from provision.cluster.facts import (
 )
 from provision.cluster.names import Names
 from provision.cluster.node_program import call_node
-from provision.cluster.system import Survey
+from provision.cluster.system import Survey, System
 from provision.errors import BadInput, GlmctlError, Problem
 from provision.image.lookup import look_for
 from provision.remote import Host
@@ -49,11 +49,7 @@ def observe_host(host: Host, inventory: Inventory, image: str | None, patient: b
         disks=[info["DockerRootDir"], *storage],
         ipsec=inventory.network.encrypted,
     )
-    answer = host.run(survey.script)
-    if answer.code:
-        cause = f"a look at the host was cut short: {answer.complaint}"
-        raise BadInput(Problem(cause, "Check that this login can run `sh` there."))
-    system = survey.read(answer.stdout.decode(errors="replace"))
+    system = survey_host(host, survey)
 
     containers = engine.containers(all=True)
     volumes = engine.volumes(filters={"name": ours.volume("")})["Volumes"] or []
@@ -94,6 +90,14 @@ def observe_host(host: Host, inventory: Inventory, image: str | None, patient: b
         image=look_for(engine, image) if image else None,
         pinned_image=look_for(engine, ours.pinned_image),
     )
+
+
+def survey_host(host: Host, survey: Survey) -> System:
+    answer = host.run(survey.script)
+    if answer.code:
+        cause = f"a look at the host was cut short: {answer.complaint}"
+        raise BadInput(Problem(cause, "Check that this login can run `sh` there."))
+    return survey.read(answer.stdout.decode(errors="replace"))
 
 
 def _is(ours: Names, thing: Json) -> bool:

@@ -15,7 +15,7 @@ from provision.errors import GlmctlError, Problem
 
 STAND_INS = Path(__file__).with_name("stand_ins")
 PROGRAMS = "/usr/local/bin"
-_FOLDER = "/opt/lab-cards"
+FOLDER = "/opt/lab-cards"
 
 
 @dataclass(frozen=True)
@@ -40,13 +40,13 @@ def has_cards(host: Container | None, accelerator: str) -> bool:
 
 def fit_cards(host: Container, accelerator: str) -> None:
     """Replaces a running host's simulated cards. `cpu` leaves it with none."""
-    _run(host, f"[ ! -e {_FOLDER}/driver ] || {_FOLDER}/driver uninstall")
+    _run(host, f"[ ! -e {FOLDER}/driver ] || {FOLDER}/driver uninstall")
     if accelerator not in SIMULATIONS:
         return
     host.put_archive("/", _archive(_files(accelerator)))
     # The engine looks for NVIDIA's hook only when it starts.
     restart = "lab-engine restart" if HOOK in SIMULATIONS[accelerator].helpers else ":"
-    _run(host, f"{_FOLDER}/driver load; {restart}; printf {_stamp(accelerator)} >{_FOLDER}/stamp")
+    _run(host, f"{FOLDER}/driver load; {restart}; printf {_stamp(accelerator)} >{FOLDER}/stamp")
 
 
 def _files(accelerator: str) -> dict[str, str]:
@@ -54,11 +54,11 @@ def _files(accelerator: str) -> dict[str, str]:
     nodes = [*map(vendor.chip_path.format, simulation.numbers), *simulation.shared_devices]
     programs = [f"{PROGRAMS}/{name}" for name in (vendor.tool, *simulation.helpers, "dockerd")]
     return {
-        f"{_FOLDER}/nodes": "\n".join([*nodes, ""]),
-        f"{_FOLDER}/programs": "\n".join([*programs, ""]),
+        f"{FOLDER}/nodes": "\n".join([*nodes, ""]),
+        f"{FOLDER}/programs": "\n".join([*programs, ""]),
         **{
             path: (STAND_INS / f"{Path(path).name}.sh").read_text("utf-8")
-            for path in (f"{_FOLDER}/driver", *programs)
+            for path in (f"{FOLDER}/driver", *programs)
         },
     }
 
@@ -72,7 +72,7 @@ def _stamp(accelerator: str) -> str:
 def _stamp_on(host: Container) -> str | None:
     """None after a fitting that was cut short. It reads a host that is off, too."""
     try:
-        chunks, _ = host.get_archive(_FOLDER)
+        chunks, _ = host.get_archive(FOLDER)
     except NotFound:
         return ""
     with tarfile.open(fileobj=io.BytesIO(b"".join(chunks))) as archive:

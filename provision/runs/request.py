@@ -26,7 +26,7 @@ from provision.runs.run import Run
 from provision.runs.secrets import secret_values
 from provision.runs.survey import Survey
 from provision.runs.telemetry import telemetry_request
-from provision.spec import CodeSpec, Inventory
+from provision.spec import CodeSpec, Inventory, tidy_env_file
 
 Request = dict[str, Any]
 
@@ -147,9 +147,7 @@ def _check_discreet(request: Request, luggage: Luggage) -> None:
 
 def _own_env_lines(code: Snapshot | None) -> str:
     """glmctl's .deepspeed_env takes the place of the code's own, so it begins with its lines."""
-    text = ((code and code.read(".deepspeed_env")) or b"").decode("utf-8-sig", "replace")
-    lines = (line.strip() for line in text.splitlines())
-    return "".join(f"{line}\n" for line in lines if "=" in line and not line.startswith("#"))
+    return tidy_env_file((code and code.read(".deepspeed_env")) or b"", ".deepspeed_env")
 
 
 def _members(inventory: Inventory, job: Job, desk: Desk, found: Survey) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from ruamel.yaml.error import MarkedYAMLError, YAMLError
 from ruamel.yaml.reader import ReaderError
 
 from provision.spec.refusal import Fault, quoted
-from provision.spec.text import ODD_SPACES, check_decoded, with_plain_line_ends
+from provision.spec.text import ODD_SPACES, UNFENCE, check_decoded, with_plain_line_ends
 from provision.spec.tree import Blank, Item
 
 MAX_DEPTH = 20
@@ -71,7 +71,7 @@ def _syntax_fault(error: MarkedYAMLError, text: str) -> Fault:
     if re.match(r" *\t", line):
         return Fault(number, "this line is indented with a tab", "YAML takes only spaces there.")
     if line.startswith("```"):
-        fix = "Remove the ``` lines that came along from Markdown."
+        fix = UNFENCE
     elif re.search(r"\w\[\d|\[[0-9a-fA-F]*:", line):
         fix = 'Put a host that has brackets in quotes: "gpu[01-08]".'
     elif "\uff1a" in line:

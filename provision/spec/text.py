@@ -13,6 +13,8 @@ MAX_BYTES = 2**20
 MAX_LINE = 2**16
 ODD_SPACES = "\u00a0\u2007\u202f\u3000"
 
+UNFENCE = "Remove the ``` lines that came along from Markdown."
+
 T = TypeVar("T")
 
 _QUOTED = re.compile(r"""(?P<typed>'(?P<single>[^']*)'|"(?P<double>(?:\\.|[^"\\])*)");?\s*(#.*)?""")
@@ -56,6 +58,8 @@ def read_lines(text: str, file: str, read: Callable[[int, str], T]) -> list[T]:
         raise BadInput(Problem("this is not a text file", "Save it as plain UTF-8 text.", file))
     values, faults = [], []
     for number, line in content_lines(text):
+        if line.startswith("```"):
+            raise bad_input([Fault(number, "this line is a code fence", UNFENCE)], file)
         try:
             if len(line) > MAX_LINE:
                 raise Refusal(f"this line is over {MAX_LINE} characters", "Break it up.")

@@ -5,10 +5,11 @@ import shlex
 
 from provision.spec.importers.ansible.groups import Groups, Value
 from provision.spec.refusal import Fault, Refusal, bad_input, quoted, suggest
-from provision.spec.text import ODD_SPACES, read_lines, split_value
+from provision.spec.text import ODD_SPACES, check_decoded, read_lines, split_value
 
 _SECTION = re.compile(r"\[([^:\]\s]+)(?::(\w+))?\]\s*(?:#.*)?")
 _GROUP = re.compile(r"([^:\]\s#]+)\s*(?:#.*)?")
+_NAME = re.compile(r"[\w.-]+")
 _KINDS = ("hosts", "vars", "children")
 
 
@@ -63,21 +64,18 @@ class _Reader:
         except ValueError:
             raise Refusal("a quote on this line is not closed", "Close it.") from None
         pairs = [word.partition("=") for word in words]
-        if "=" in pattern or not all(name and equals for name, equals, _ in pairs):
-            fix = (
-                "Put no spaces around =, and quote a value that has some. "
-                "A group's variables go under [GROUP:vars]."
-            )
+        if not all(_NAME.fullmatch(name) and equals for name, equals, _ in pairs):
+            fix = "Put no spaces around =, and quote a value that has some."
             raise Refusal("this line is not `HOST name=value ...`", fix)
         variables = {name: self._value(number, text) for name, _, text in pairs}
         if len(variables) < len(pairs):
             raise Refusal("this line sets a variable twice", "Keep one of the two.")
-        self._check_new(number, pattern)
         self.found.add_hosts(self._group, pattern, variables, number)
+        self._check_new(number, pattern)
 
     def _variable(self, number: int, line: str) -> None:
         name, equals, text = line.partition("=")
-        if not equals or len(name.split()) != 1:
+        if not equals or not _NAME.fullmatch(name.strip()):
             fix = f"Write name=value, or move a host to [{self._group}]."
             raise Refusal("this line does not set a variable", fix)
         self._check_new(number, name.strip())
@@ -91,6 +89,7 @@ class _Reader:
 
     def _value(self, number: int, text: str) -> Value:
         typed, value = split_value(text)
+        check_decoded(value, number)
         return Value(None if typed == "None" else value, f"{self.found.file}:{number}")
 
     def _check_new(self, number: int, name: str) -> None:

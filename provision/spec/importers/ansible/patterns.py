@@ -19,6 +19,9 @@ def expand_pattern(pattern: str) -> tuple[list[str], str | None]:
     """The names, and their port."""
     if len(pattern) > MAX_PATTERN:
         raise Refusal(f"a host is over {MAX_PATTERN} characters long", "Write one host a line.")
+    if "=" in pattern:  # not shown: it may hold a password
+        fix = "A host's variables follow its name, and a group's go under its `vars`."
+        raise Refusal("a variable stands where a host should", fix)
     port = None
     if match := _WITH_PORT.fullmatch(pattern):
         pattern, port = match[1] or match[2], match[3]

@@ -6,7 +6,7 @@ import re
 from provision.spec.document import read_document
 from provision.spec.importers.ansible.groups import Groups, Value, Variables
 from provision.spec.refusal import Fault, Refusal, bad_input, quoted, suggest
-from provision.spec.text import with_plain_line_ends
+from provision.spec.text import content_lines
 from provision.spec.tree import Blank, Item
 
 VAULT = "$ANSIBLE_VAULT;"
@@ -41,8 +41,8 @@ def _read_tree(text: str, file: str) -> Item:
     except Fault as fault:
         root, faults = Item(0, {}), [fault]
     if faults:
-        lines = ["", *with_plain_line_ends(text).split("\n"), ""]
-        raise bad_input((_discreet(fault, lines[fault.line]) for fault in faults), file)
+        lines = dict(content_lines(text))
+        raise bad_input((_discreet(fault, lines.get(fault.line, "")) for fault in faults), file)
     return root
 
 
