@@ -164,7 +164,14 @@ def targets_are_distinct(draft: Draft) -> Iterator[Fault]:
         yield Fault(line, f"{target} is already mounted by line {first_line}", fix)
 
 
+def storage_is_no_template(draft: Draft) -> Iterator[Fault]:
+    if "{{" in (draft.file.storage or ""):
+        cause = "storage: Swarm would read the `{{` in this path as a template"
+        yield Fault(draft.root.line_of("storage"), cause, "Write the path out, or rename it.")
+
+
 RULES = (
+    storage_is_no_template,
     some_node_works,
     hosts_are_distinct,
     addresses_are_distinct,

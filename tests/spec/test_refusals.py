@@ -54,6 +54,7 @@ MISTAKES = [
     ("nodes: [{host: a, slots: eight}]", "expected a whole number"),
     ("nodes: [{host: a, slots: 4, devices: [0, 1]}]", "set `slots: 2`"),
     ("nodes: [{host: a, devices: [0, 0]}]", "listed twice"),
+    ('storage: "/nfs/{{ user }}"', "as a template"),
     ("nodes: [{host: a, devices: [/dev/../etc/shadow]}]", "not a device"),
     ("image: {name: a, base: b}", "`name` gives a ready one"),
     ("image: {archive: a.tar, trainer: true}", "`archive` gives a ready one"),
