@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from provision.report.history import Attempt, Fault, spent_on
+from provision.report.history import Attempt, Fault, seen_step_ms, spent_on
 from provision.report.model import Report
 from provision.report.wording import number, printable
 from provision.spec import fold_hosts
@@ -16,6 +16,9 @@ def clock(seconds: float) -> str:
 def account_rows(report: Report) -> dict[str, tuple[str, str]]:
     """By title, a value and a remark; only those that were measured."""
     rows = {}
+    has_last_step = report.origin.state != "running"
+    if has_last_step and report.figures.step_ms is None and (ms := seen_step_ms(report.attempts)):
+        rows["step time, roughly"] = (f"{number(ms)} ms", "by when its lines came, saves included")
     if spent := spent_on(report.attempts):
         parts = [f"{clock(spent.training)} of {clock(spent.total)}"]
         parts += [f"{clock(spent.lost)} more went on lost steps"] * bool(spent.lost)

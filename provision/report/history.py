@@ -9,6 +9,8 @@ from pydantic import Field, TypeAdapter
 Time = Annotated[float, Field(ge=0, lt=2**37)]  # Unix seconds
 StepNumber = Annotated[int, Field(ge=0, lt=2**63)]
 
+LEAST_SEEN_SECONDS = 5
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -78,6 +80,16 @@ def spent_on(attempts: Sequence[Attempt]) -> Spent | None:
 def training_share(attempts: Sequence[Attempt]) -> float | None:
     spent = spent_on(attempts)
     return spent.training / spent.total if spent else None
+
+
+def seen_step_ms(attempts: Sequence[Attempt]) -> float | None:
+    """From when step lines reached the supervisor, which is too coarse for a few seconds."""
+    seconds = steps = 0.0
+    for one in attempts:
+        if one.first_step_at and one.last_step_at and one.first_step is not None and one.last_step:
+            seconds += one.last_step_at - one.first_step_at
+            steps += one.last_step - one.first_step
+    return 1000 * seconds / steps if steps > 0 and seconds >= LEAST_SEEN_SECONDS else None
 
 
 def _share_kept(attempt: Attempt, later: Sequence[Attempt]) -> float:

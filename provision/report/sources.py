@@ -20,9 +20,9 @@ def from_log(origin: Origin, log: TrainingLog) -> Report:
     if not log.steps:
         cause = "the log has no training steps" + ", but for a cut-off last line" * log.cut_off
         fix = (
-            "Give the output of the rank that prints steps, from GLM, Megatron, DeepSpeed (its "
-            "`step=` lines, not only timers) or Hugging Face Trainer. A run that ends before "
-            "its --log-interval prints none."
+            "Print lines such as `step 10: loss 0.52`, or give the output of the rank that prints "
+            "steps, from GLM, Megatron, DeepSpeed (its `step=` lines, not only timers) or Hugging "
+            "Face Trainer. A run that ends before its --log-interval prints none."
         )
         raise BadInput(Problem(cause, fix, origin.name))
     return reconcile(Report(origin, log.steps, Logged.of(log)))

@@ -8,6 +8,7 @@ import pytest
 from provision.cli.report_output import report_document, show_report
 from provision.cli.top import _show_live
 from provision.formats.logs import LogReader
+from provision.report.accounts import account_rows
 from provision.report.documents import report_json
 from provision.report.energy import telemetry_of
 from provision.report.facts import Hardware, Origin, Settings
@@ -98,6 +99,19 @@ def test_a_live_attempt_trains_until_now_and_one_from_scratch_loses_all_before_i
     live = {"number": 2, "started": 1140, "first_step": 1, "first_step_at": 1150}
     assert spent_on(attempts_of([ATTEMPTS[0], live], 1300)) == Spent(300, 150, 100, 50)
     assert spent_on(attempts_of([{"number": 1, "started": 1, "ended": 9}], None)) is None
+
+
+@pytest.mark.parametrize(
+    ("state", "seconds", "shown"), [("failed", 8, "200"), ("failed", 1, ""), ("running", 8, "")]
+)
+def test_a_log_without_times_gets_a_rough_one_from_the_record(state, seconds, shown):
+    reader = LogReader()
+    reader.feed(b"step 10: loss 2\nstep 50: loss 1\n")
+    seen = {"first_step": 10, "first_step_at": 100, "last_step": 50, "last_step_at": 100 + seconds}
+    report = from_log(Origin("run-0001", state=state), reader.finish())
+    rows = account_rows(replace(report, attempts=attempts_of([{"number": 1, **seen}], None)))
+    assert rows.get("step time, roughly", [""])[0][:3] == shown
+    assert report.figures.step_ms is None
 
 
 def test_a_gap_is_not_filled_in(report):

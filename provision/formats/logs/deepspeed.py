@@ -2,20 +2,17 @@
 
 import re
 from dataclasses import dataclass, replace
-from datetime import datetime
 
 from provision.formats.logs.model import TrainingLog
-from provision.formats.logs.text import NUMBER, finite, line_before, speaker
+from provision.formats.logs.script import Line, lines_in
+from provision.formats.logs.text import NUMBER, finite, line_before, seconds_in, speaker
 from provision.formats.logs.timeline import Timeline
 
 STEP = re.compile(rb"\] step=(\d{1,15}), skipped=(\d{1,15}),")
 _CUT_STEP = re.compile(rb"\] step=\d*(?:,[ a-z=]*\d*)?\Z")
 _TIMER = re.compile(rb", (?:RunningAvg)?SamplesPerSec=(%s)[,\s]" % NUMBER)
 _TIMER_STEP = re.compile(rb"/global_step=(\d{1,15})\Z")
-_SCRIPT_LOSS = re.compile(rb"loss: ?(%s), global_step: ?(\d{1,15})\s" % NUMBER)
 _OVERFLOW = re.compile(rb"Rank 0 Skipping step")
-_STAMP = re.compile(rb"\[(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d,\d{3})\]")
-_EPOCH = datetime(2000, 1, 1)
 
 RATE_NOTE = "DeepSpeed's own samples/s is a running average, without the time between steps."
 
@@ -46,13 +43,17 @@ class DeepSpeed:
             STEP: self._read_step,
             _TIMER: self._read_timer,
             _OVERFLOW: self._read_overflow,
-            _SCRIPT_LOSS: self._read_loss,
         }
-        if b", global_step:" not in text:  # "loss" is too common to try at every line
-            del readers[_SCRIPT_LOSS]
-        found = [each for pattern in readers for each in pattern.finditer(text)]
-        for each in sorted(found, key=re.Match.start):
-            readers[each.re](each, line_before(text, each.start()))
+        found: list[tuple[int, re.Match[bytes] | Line]] = [
+            (each.start(), each) for pattern in readers for each in pattern.finditer(text)
+        ]
+        if found or self._entry:
+            found += ((line.position, line) for line in lines_in(text))
+        for position, each in sorted(found, key=lambda pair: pair[0]):
+            if not isinstance(each, Line):
+                readers[each.re](each, line_before(text, position))
+            elif self._entry and self._entry.step == each.step:
+                self._entry.loss = self._entry.loss or each.loss
         self._cut_off = last and bool(_CUT_STEP.search(text[-64:]))
 
     def finish(self) -> TrainingLog:
@@ -83,17 +84,12 @@ class DeepSpeed:
     def _read_overflow(self, found: re.Match[bytes], before: bytes) -> None:
         self._skipped = (self._skipped or 0) + 1
 
-    def _read_loss(self, found: re.Match[bytes], before: bytes) -> None:
-        ends_a_word = before[-1:].isalpha() or before.endswith(b"_")  # eval_loss
-        if self._entry and self._entry.step == int(found[2]) and not ends_a_word:
-            self._entry.loss = found[1]
-
     def _open(self, step: int, before: bytes) -> None:
         if self._entry and self._entry.step == step:
             return
         self._close()
         if self._timeline.admit(step, speaker(before)):
-            self._entry = _Entry(step, _seconds(before))
+            self._entry = _Entry(step, seconds_in(before))
 
     def _close(self) -> None:
         entry, self._entry = self._entry, None
@@ -102,11 +98,3 @@ class DeepSpeed:
             self._timeline.add_clocked(entry.seconds, loss, entry.rate)
             if entry.loss and loss is None:
                 self._timeline.add_mishap(0, nan=True)
-
-
-def _seconds(before: bytes) -> float | None:
-    try:
-        stamp = _STAMP.findall(before)[-1]
-        return (datetime.fromisoformat(stamp.decode()) - _EPOCH).total_seconds()
-    except (IndexError, ValueError):
-        return None

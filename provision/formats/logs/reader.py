@@ -7,6 +7,7 @@ from provision.formats.logs.deepspeed import DeepSpeed
 from provision.formats.logs.huggingface import UNNUMBERED_NOTE, HuggingFace
 from provision.formats.logs.megatron import Megatron
 from provision.formats.logs.model import TrainingLog
+from provision.formats.logs.script import Script
 from provision.formats.logs.settings import Settings
 from provision.formats.logs.text import Blocks
 
@@ -40,7 +41,8 @@ class LogReader:
         self._megatron = Megatron(self._settings)
         self._huggingface = HuggingFace(self._settings)
         self._deepspeed = DeepSpeed()
-        self._formats = (self._megatron, self._huggingface, self._deepspeed)
+        self._script = Script()
+        self._formats = (self._megatron, self._huggingface, self._deepspeed, self._script)
         self._nan_retries = 0
 
     def feed(self, data: bytes) -> None:
@@ -51,6 +53,9 @@ class LogReader:
         self._read(self._blocks.rest(), last=True)
         engine = self._deepspeed.finish()
         log = _richest(self._megatron.finish(), self._huggingface.finish(engine), engine)
+        own = self._script.finish()
+        if own.steps and log.format in (None, "deepspeed") and not _has_losses(log):
+            log = own
         # Under DeepSpeed, a script's own count misses the steps that the engine skips.
         skips = [each.skipped_steps for each in (log, engine) if each.skipped_steps is not None]
         stated = self._settings.get
@@ -95,6 +100,10 @@ class LogReader:
         if self._nan_retries:
             notes.append(f"Batches that GLM dropped for a NaN loss: {self._nan_retries}.")
         return notes
+
+
+def _has_losses(log: TrainingLog) -> bool:
+    return any(line.loss is not None for line in log.steps)
 
 
 def _richest(megatron: TrainingLog, trainer: TrainingLog, engine: TrainingLog) -> TrainingLog:

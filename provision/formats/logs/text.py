@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from datetime import datetime
 
 from provision.formats.stamps import PROCESS, TIME
 
@@ -13,6 +14,7 @@ NUMBER = rb"[-+]?(?:\d{1,20}(?:\.\d*)?(?:[eE][-+]?\d+)?|(?i:nan|inf))"
 _COLOUR = re.compile(rb"\x1b\[[0-9;?]*[A-Za-z]")
 _HOLE = re.compile(rb"\0\0\0\0+")  # what a crash leaves in a file
 _OPENING = re.compile(rb"iteration +\d+ */|\{.loss|\[\d{4}-")
+_STAMP = re.compile(rb"\d{4}-\d\d-\d\d[ T]\d\d:\d\d:\d\d[.,]\d{3}")
 _SPEAKER = re.compile(
     rf" *(?:{TIME}(?:(\S+) {PROCESS})?)? *".encode()
     + rb"((?:[\w.-]{1,64}: |\[[\w,]{1,32}\](?:<std\w+>)?:)*)"  # pdsh and srun, torchrun, mpirun
@@ -61,6 +63,15 @@ def speaker(prefix: bytes) -> bytes:
 
 def line_before(text: bytes, position: int) -> bytes:
     return text[max(0, position - 256) : position].rpartition(b"\n")[2]
+
+
+def seconds_in(prefix: bytes) -> float | None:
+    """Of the last timestamp that has milliseconds: the program's own, if it prints one."""
+    try:
+        stamp = _STAMP.findall(prefix)[-1]
+        return (datetime.fromisoformat(stamp.decode()) - datetime(2000, 1, 1)).total_seconds()
+    except (IndexError, ValueError):
+        return None
 
 
 def finite(number: bytes) -> float | None:

@@ -1,0 +1,82 @@
+"""The line that a script prints for itself, such as `step 10: loss 0.52`."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from provision.formats.logs.model import TrainingLog
+from provision.formats.logs.text import NUMBER, finite, line_before, seconds_in, speaker
+from provision.formats.logs.timeline import Timeline
+
+_IS = rb"""['"]?[ \t:=\[]+"""
+# From its second letter: a search for a literal is many times as fast.
+_LOSS = re.compile(rb"oss(?<=[Ll]oss)%s(?:tensor\()?(%s)(?![\w/%%])" % (_IS, NUMBER))
+_STEP = re.compile(
+    rb"(?i)(?<![a-z_/])(?:global_|train_)?(?:step|iter(?:ation)?|batch)%s(\d{1,15})(?![\w.])" % _IS
+)
+_EPOCH = re.compile(rb"(?i)epoch%s(\d{1,9})" % _IS)
+_NOT_TRAINING = re.compile(rb"(?i)(?<![a-z])(?:e?val|valid(?:ation)?|evaluation|test)(?![a-z.])")
+_PART_OF_THE_LOSS = re.compile(rb"(?i)(?<!train)(?<!training)(?<!total)(?<!lm)[_/]l\Z|[a-z]l\Z")
+_OTHER_FORMAT = b"elapsed time per iteration"
+
+EPOCHS_NOTE = "The log counts steps within each epoch; here they go on from the epoch before."
+
+
+class Line(NamedTuple):
+    position: int
+    step: int
+    loss: bytes
+    before: bytes
+
+
+def lines_in(text: bytes) -> Iterator[Line]:
+    """Each line's first training loss, where the line also has a step."""
+    end = 0
+    for loss in () if _OTHER_FORMAT in text else _LOSS.finditer(text):
+        before = line_before(text, loss.start())
+        own = before[len(speaker(before)) :]  # a host may be called test-1
+        if loss.start() < end or _NOT_TRAINING.search(own) or _PART_OF_THE_LOSS.search(own):
+            continue
+        after, newline, _ = text[loss.end() : loss.end() + 256].partition(b"\n")
+        end = loss.end() + len(after)
+        steps = [*_STEP.finditer(own), *_STEP.finditer(after)]
+        # `batch 32` may be a size, so it counts only beside no step and after an epoch.
+        numbers = [step[1] for step in steps if not step[0].lower().startswith(b"batch")]
+        numbers = numbers or [step[1] for step in steps if _EPOCH.search(own)]
+        if numbers and (newline or end < len(text)):  # else it may be cut short
+            yield Line(loss.start(), int(numbers[0]), loss[1], before)
+
+
+class Script:
+    def __init__(self) -> None:
+        self._timeline = Timeline()
+        self._epoch, self._step = 0, -1
+        self._in_earlier_epochs: dict[int, int] = {}
+
+    def begin(self, resumed_at: int | None) -> None:
+        self._timeline.begin(resumed_at)
+
+    def scan(self, text: bytes, last: bool) -> None:
+        for line in lines_in(text):
+            if self._timeline.admit(self._number(line), speaker(line.before)):
+                loss = finite(line.loss)
+                self._timeline.add_clocked(seconds_in(line.before), loss)
+                if loss is None:
+                    self._timeline.add_mishap(0, nan=True)
+
+    def finish(self) -> TrainingLog:
+        log = self._timeline.log()
+        notes = [EPOCHS_NOTE] * any(self._in_earlier_epochs.values())
+        return replace(log, format="script", notes=log.notes + notes)
+
+    def _number(self, line: Line) -> int:
+        found = _EPOCH.search(line.before)
+        epoch = int(found[1]) if found else self._epoch
+        if epoch not in self._in_earlier_epochs:
+            earlier = self._in_earlier_epochs.get(self._epoch, 0)
+            if line.step <= self._step:
+                earlier += self._step + (line.step == 0)
+            self._in_earlier_epochs[epoch] = earlier
+        self._epoch, self._step = epoch, line.step
+        return self._in_earlier_epochs[epoch] + line.step
