@@ -28,7 +28,7 @@ PRINTS = {
     "torchrun": "step 50: loss .* on 2 ranks",
     "--secret": r"(?m)^\*\*\*$",
 }
-LEAVES = {"work/saves": ["saves/latest"], "copies": ["copies/gpu01/train.py"]}
+LEAVES = {"--html": ["loss.html", "saves/latest"], "copies": ["copies/gpu01/train.py"]}
 
 
 @dataclass
