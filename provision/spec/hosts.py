@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from ipaddress import IPv6Address
+from ipaddress import IPv4Address, IPv6Address
 from typing import NamedTuple
 
 from ClusterShell.NodeSet import RangeSet, RangeSetParseError
@@ -71,6 +71,8 @@ def check_host_count(count: int) -> None:
 
 def _expand_target(text: str) -> list[Target]:
     match = _TARGET.fullmatch(text)
+    if re.search(r":.*@", text):
+        raise Refusal("a host cannot carry a password", "Leave it out: glmctl asks for it.")
     if match is None:
         raise Refusal(f"{quoted(text)} is not a host", _FORMS)
     port = int(match["port"]) if match["port"] else None
@@ -98,7 +100,18 @@ def _expand_pattern(pattern: str) -> list[str]:
     if not NAME.fullmatch("0".join(parts[::2])):
         raise Refusal(f"{quoted(pattern)} is not a host", _FORMS)
     choices = [_expand_range(part) if i % 2 else [part] for i, part in enumerate(parts)]
-    return ["".join(choice) for choice in itertools.product(*choices)]
+    return [_unless_bad_ipv4("".join(choice)) for choice in itertools.product(*choices)]
+
+
+def _unless_bad_ipv4(host: str) -> str:
+    """A resolver reads 010 as octal, and 10.0.0.1-4 as one name."""
+    if re.fullmatch(r"[0-9]+(\.[0-9-]+){3,}", host):
+        try:
+            IPv4Address(host)
+        except ValueError:
+            fix = "Write four numbers up to 255, with no leading zero. A range is 10.0.0.[1-4]."
+            raise Refusal(f"{quoted(host)} is not an IPv4 address", fix) from None
+    return host
 
 
 def _expand_range(spans: str) -> list[str]:

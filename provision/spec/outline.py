@@ -1,6 +1,7 @@
 """An inventory that is yet to be written, from a look at hosts or from another tool's file."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -8,7 +9,7 @@ from pathlib import Path
 from provision.spec import values
 from provision.spec.hosts import Target
 from provision.spec.keys import checked
-from provision.spec.refusal import Fault
+from provision.spec.refusal import Fault, Refusal
 
 Login = Mapping[str, str | int]  # keys of `ssh`
 
@@ -56,8 +57,10 @@ class Outline:
 
 def login_value(key: str, text: str) -> str | int:
     """As an inventory in any folder should have it. Raises Refusal."""
-    value = checked(_LOGIN_KINDS[key], text)
+    value = checked(_LOGIN_KINDS[key], re.sub(r"^\$(HOME|\{HOME\})/", "~/", text))
     if isinstance(value, Path):
+        if "$" in str(value):
+            raise Refusal("glmctl expands no $ in a path", "Write the path out.")
         path, home = value.absolute(), Path(os.path.expanduser("~"))
         # With ~, a colleague can use the same inventory.
         return f"~/{path.relative_to(home)}" if path.is_relative_to(home) else str(path)

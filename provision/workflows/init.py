@@ -49,7 +49,7 @@ def init(
     hosts: str | Sequence[str] = (),
     *,
     source: str | Path | None = None,
-    groups: Sequence[str] = (),
+    groups: str | Sequence[str] = (),
     env_file: str | Path | None = None,
     accelerator: str | None = None,
     user: str | None = None,
@@ -70,7 +70,7 @@ def init(
     `force` says, or is asked, whether a file at `out` may be replaced.
     """
     path = inventory_path(out)
-    listed, notes = _hosts([hosts] if isinstance(hosts, str) else hosts, source, groups)
+    listed, notes = _hosts(_each(hosts), source, _each(groups))
     env, env_notes = import_env(Path(os.path.expanduser(env_file))) if env_file else ({}, [])
     login = _login(user=user, port=port, key=key, jump=jump, known_hosts=known_hosts)
     stated = _option("accelerator", values.Accelerator, accelerator)
@@ -117,6 +117,10 @@ def init(
         text=inventory.text,
         dry_run=dry_run,
     )
+
+
+def _each(words: str | Sequence[str]) -> Sequence[str]:
+    return [words] if isinstance(words, str) and words else words
 
 
 def _hosts(

@@ -11,10 +11,10 @@ from provision.spec.text import read_text
 from provision.spec.values import check_env_name
 
 _SECRET_NAME = re.compile(
-    r"(?:^|_)(?:TOKEN|SECRET|PASS|(?:API|ACCESS|SECRET|PRIVATE)_?KEY)$|PASSW(?:OR)?D$",
+    r"(?:^|_)(?<![BE]OS_)(?<!PAD_)(?:TOKEN|SECRET|PASS)(?:_|$)|(?:_|API)KEY$|_PWD$|PASSW(?:OR)?D$",
     re.IGNORECASE,
 )
-_LOGIN_IN_URL = re.compile(r"://[^/@:\s]*:[^/@\s]+@")
+_LOGIN_IN_URL = re.compile(r"(?:^|://)[^/@:\s]*:[^/@\s]+@|https?://[^/@\s]+@")
 _VENDOR_PREFIXES = {
     "cambricon": ("CNCL_", "NEUWARE_", "MLU_"),
     "ascend": ("HCCL_", "ASCEND_"),

@@ -1,6 +1,7 @@
 """`.deepspeed_env`: `NAME=value` lines, as DeepSpeed takes them or as a shell would."""
 
 import re
+import shlex
 from typing import NamedTuple
 
 from provision.spec.refusal import Refusal
@@ -42,21 +43,35 @@ def read_variables(content: str | bytes, name: str) -> dict[str, Variable]:
         typed, value = split_value(match["rest"])
         check_decoded(value, number)
         if typed == value:
-            typed = value = _unquoted(key, value, is_shell=bool(match["export"]))
+            _check_whole(key, value)
+            if match["export"] or value.startswith(("'", '"')):
+                typed = typed.removesuffix(";")
+                value = _as_a_shell_reads(key, typed)
         variables[key] = Variable(number, typed, value)
 
     read_lines(decode(content, name) if isinstance(content, bytes) else content, name, read)
     return variables
 
 
-def _unquoted(key: str, value: str, is_shell: bool) -> str:
-    """Refuses one that DeepSpeed and a shell would read differently."""
-    if value.startswith(("'", '"')):
-        fix = "Put the whole value in one pair of quotes, on one line."
-        raise Refusal(f"the quote that opens the value of {key} does not close it", fix)
+def _check_whole(key: str, value: str) -> None:
     if value.startswith(("\u201c", "\u2018")):
         raise Refusal(f"the value of {key} is in typographic quotes", "Use straight ones.")
     if re.search(rf"\s{ENV_NAME}=", value):
         fix = "Give each variable a line, or put the value in quotes."
         raise Refusal(f"the value of {key} runs on into what may be another variable", fix)
-    return value.removesuffix(";") if is_shell else value
+
+
+def _as_a_shell_reads(key: str, typed: str) -> str:
+    """For a value that is partly in quotes, or in a line that was written for a shell."""
+    if "$(" in typed or "`" in typed:  # only running it would tell
+        return typed
+    fix = "Put the whole value in one pair of quotes, on one line."
+    lexer = shlex.shlex(typed, posix=True, punctuation_chars=";&|")
+    lexer.whitespace_split, lexer.commenters = True, ""
+    try:
+        words = list(lexer)
+    except ValueError:
+        raise Refusal(f"a quote opens text in {key}, and the line does not close it", fix) from None
+    if len(words) > 1:
+        raise Refusal(f"a shell would end the value of {key} early", fix)
+    return "".join(words)

@@ -18,7 +18,9 @@ from provision.spec.text import content_lines, read_text
 
 _YAML_START = re.compile(r"---|%YAML|\{|-\s|[^\s:=]+\s*:(?:\s|$)")
 # A section, a variable that a hostfile lacks, or a range with a colon.
-_INI_SIGN = re.compile(r"^\[[^\]]*\]\s*(?:#|$)|^[^#]*(?:\sansible_|\[\w*:\w+\]|\w\[\w*:\w+:\w+\])")
+_INI_SIGN = re.compile(
+    r"^\[[^\]:]*:?[^\]:]*\]\s*(?:#|$)|^[^#]*(?:\sansible_|\[\w*:\w+\]|\w\[\w*:\w+:\w+\])"
+)
 
 
 class Imported(NamedTuple):
@@ -34,7 +36,7 @@ def import_hosts(path: Path, groups: Sequence[str] = ()) -> Imported:
         raise BadInput(Problem("this file is encrypted", fix, name))
     if lines and _YAML_START.match(lines[0]):
         imported = _from_ansible(read_yaml(text, name), path, groups)
-    elif any(map(_INI_SIGN.search, lines)):
+    elif any(map(_INI_SIGN.search, lines)) or _is_list_among_vars(path, lines):
         imported = _from_ansible(read_ini(text, name), path, groups)
     elif groups:
         raise BadInput(Problem("this is a hostfile, and has no groups", "Leave --group out.", name))
@@ -46,6 +48,12 @@ def import_hosts(path: Path, groups: Sequence[str] = ()) -> Imported:
     if repeats := list(repeated_hosts(imported.hosts)):
         raise bad_input(repeats, name)
     return imported
+
+
+def _is_list_among_vars(path: Path, lines: Sequence[str]) -> bool:
+    """Bare names are Ansible's where its folders of variables stand beside them."""
+    has_vars = any((path.parent / name).is_dir() for name in ("group_vars", "host_vars"))
+    return has_vars and not any("slots" in line for line in lines)
 
 
 def _from_ansible(found: Groups, path: Path, chosen: Sequence[str]) -> Imported:

@@ -94,8 +94,9 @@ class _Converter:
 
     def host(self, name: str) -> Listed | None:
         variables = {key: v for key, v in self._found.variables(name).items() if v.text}
-        connection = variables.get("ansible_connection")
-        if connection and str(connection.text).rpartition(".")[2] not in _OVER_SSH:
+        way = variables.get("ansible_connection")
+        connection = way and self._text("ansible_connection", way, name)
+        if connection and connection.rpartition(".")[2] not in _OVER_SSH:
             self.note(_NOT_SSH, name)
             return None
         for key in variables:

@@ -78,6 +78,8 @@ class _Reader:
         if not equals or not _NAME.fullmatch(name.strip()):
             fix = f"Write name=value, or move a host to [{self._group}]."
             raise Refusal("this line does not set a variable", fix)
+        if re.search(r"\sansible_\w+=", text):
+            raise Refusal("this line sets more than one variable", "Give each a line.")
         self._check_new(number, name.strip())
         self.found.groups[self._group].own[name.strip()] = self._value(number, text)
 

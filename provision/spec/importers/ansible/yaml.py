@@ -48,7 +48,8 @@ def _read_tree(text: str, file: str) -> Item:
 
 def _discreet(fault: Fault, line: str) -> Fault:
     """A password that begins with * or ! is a mistake whose message would show it."""
-    if _SECRET.search(line) and "already set" not in fault.cause:
+    is_secret = _SECRET.search(line) or line.startswith(("*", "!"))  # its key may be above
+    if is_secret and "already set" not in fault.cause:
         return Fault(fault.line, "this line is not valid YAML", fault.fix)
     return fault
 
