@@ -35,6 +35,7 @@ class Member:
     grant: Grant
     chips: tuple[str, ...] = ()  # their device files
     rdma: tuple[Port, ...] = ()  # the ports that it trains on
+    memlock: int = -1
 
     @property
     def name(self) -> str:
@@ -127,7 +128,15 @@ def _member(inventory: Inventory, node: Node, host: HostFacts) -> Member:
         grant=replace(grant, devices=tuple(dict.fromkeys((*grant.devices, *extra)))),
         chips=tuple(filter(None, map(vendor.chips(hardware).get, chips))),
         rdma=training_ports(system.rdma),
+        memlock=_memlock(inventory, system),
     )
+
+
+def _memlock(inventory: Inventory, system: System) -> int:
+    """Unless the inventory says otherwise, all that the engine can give."""
+    if "memlock" in inventory.container.model_fields_set or system.memlock_ceiling is None:
+        return inventory.container.memlock
+    return system.memlock_ceiling
 
 
 def default_address(system: System, joined_on: str = "") -> str:

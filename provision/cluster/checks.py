@@ -104,6 +104,14 @@ def engine(want: Blueprint, member: Member, host: HostFacts) -> Findings:
         yield cause, "Use an image of the hosts' architecture."
 
 
+def memlock(want: Blueprint, member: Member, host: HostFacts) -> Findings:
+    most = host.system.memlock_ceiling
+    if most is not None and not 0 <= member.memlock <= most:
+        where = want.inventory.where("container", "memlock")
+        cause = f"its engine lacks CAP_SYS_RESOURCE, and can lock no more than {most >> 10} KiB"
+        yield cause, f"Leave `container.memlock` out ({where}), and containers get that much."
+
+
 def address(want: Blueprint, member: Member, host: HostFacts) -> Findings:
     if not host.system.mtus:
         yield "has no `ip` command", "Install iproute2 there."
@@ -197,4 +205,14 @@ def disks(want: Blueprint, member: Member, host: HostFacts) -> Findings:
             yield cause, "Free some space there; `docker system df` shows what Docker holds."
 
 
-CHECKS: tuple[Check, ...] = (engine, address, subnet, encryption, ports, paths, chips, disks)
+CHECKS: tuple[Check, ...] = (
+    engine,
+    memlock,
+    address,
+    subnet,
+    encryption,
+    ports,
+    paths,
+    chips,
+    disks,
+)

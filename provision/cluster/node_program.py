@@ -66,7 +66,9 @@ def node_failure(container: str, result: Result) -> Problem:
     if re.match(
         r"Error.*(No such container|is not running|is paused|is restarting)", result.stderr
     ):
-        return Problem("the cluster is not up here", "Run `glmctl swarm up`.")
+        return Problem(
+            "the cluster is not up here", "Run `glmctl swarm up`; earlier runs are kept."
+        )
     if is_unreached(result):
         return engine_problem(result)
     said = result.complaint if result.stderr else result.stdout.decode(errors="replace").strip()

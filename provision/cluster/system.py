@@ -14,6 +14,7 @@ from provision.formats.rdma import Port
 
 # For any script that asks a host: a login's PATH may lack the administrator's tools.
 PROLOGUE = "PATH=$PATH:/usr/sbin:/sbin:/usr/local/bin:/usr/local/sbin; export LC_ALL=C\n"
+_CAP_SYS_RESOURCE = 1 << 24
 _SCRIPT = """echo @ssh; echo "$SSH_CONNECTION"
 echo @addresses; ip -o addr show scope global
 echo @links; ip -o link
@@ -26,6 +27,8 @@ echo @excerpts; excerpt() {{ pattern=$1; shift; for p; do
 {excerpts}
 echo @rdma; {rdma}
 echo @ipsec; {ipsec}
+echo @engine; read p </var/run/docker.pid
+  grep -h '^CapEff\\|^Max locked' /proc/$p/status /proc/$p/limits
 echo @missing; n=0; for p in {paths}; do
   [ -e "$p" ] || ls -d "$p" 2>&1 | grep -q 'Permission denied' || echo $n; n=$((n+1)); done
 echo @free; for p in {disks}; do echo "$(df -Pk "$p" | tail -n +2)"; done
@@ -44,6 +47,7 @@ class System:
     free_bytes: Mapping[str, int]
     rdma: tuple[Port, ...] = ()
     lacks_for_ipsec: tuple[str, ...] = ()  # kernel modules, where that was asked
+    memlock_ceiling: int | None = None  # where the engine may not raise its own limit
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,13 @@ class Survey:
             },
             rdma=read_ports(answers["rdma"]),
             lacks_for_ipsec=lacking_modules(answers["ipsec"]),
+            memlock_ceiling=_memlock_ceiling(answers["engine"]),
         )
+
+
+def _memlock_ceiling(engine: str) -> int | None:
+    found = re.search(r"CapEff:\s*([0-9a-f]+)\s+Max locked memory +\S+ +(\d+)", engine)
+    return int(found[2]) if found and not int(found[1], 16) & _CAP_SYS_RESOURCE else None
 
 
 def _ipv4_first(found: Sequence[tuple[str, str]]) -> list[tuple[str, str]]:

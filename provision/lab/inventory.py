@@ -33,7 +33,7 @@ image:
   base: {base}
   trainer: true  # PyTorch, DeepSpeed and the built-in GLM trainer
   builder: {_quoted(engine_url)}  # the hosts have no internet
-container: {{shm: 1gb, memlock: 8mb}}  # a lab host may not lift the limit on locked memory
+container: {{shm: 1gb}}
 storage: {SHARED_FOLDER}
 nodes:
 {nodes}"""

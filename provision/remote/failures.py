@@ -71,7 +71,8 @@ def engine_problem(result: Result) -> Problem:
     if "sudo" in result.stderr:
         return Problem(
             "this login is not in the docker group, and `sudo -n docker` is refused",
-            "Run `sudo usermod -aG docker USER` there, or allow docker in sudoers with NOPASSWD.",
+            "Set `ssh.user` to a login that is, run `sudo usermod -aG docker USER` there, or allow "
+            "docker in sudoers with NOPASSWD.",
         )
     if result.code == 127:
         return Problem("Docker is not installed", "Install Docker Engine 20.10 or newer there.")

@@ -56,7 +56,8 @@ def ratio(value: float | None, base: float | None) -> float | None:
 def why_missing(figures: Figures, settings: Settings, hardware: Hardware) -> dict[str, str]:
     """For each figure that is None, what would give it."""
     if figures.step_ms is None and figures.samples_per_s is None:
-        return dict.fromkeys(vars(figures), "the log has no step times")
+        how = "the log has no step times; print each step with a timestamp in milliseconds"
+        return dict.fromkeys(vars(figures), "needs the step time") | {"step_ms": how}
     no_model = flops_per_sample(settings, recomputed=True) is None
     no_rate = figures.samples_per_s is None
     layout = {"--job": no_model, "--cards": not hardware.cards, "--card": not hardware.chips}

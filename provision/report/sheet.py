@@ -164,7 +164,7 @@ def _gaps(report: Report) -> list[str]:
     by_reason: dict[str, list[str]] = {}
     for key, reason in report.missing.items():
         by_reason.setdefault(reason, []).append(FIGURES[key])
-    return [f"No {' or '.join(titles)}: {reason}." for reason, titles in by_reason.items()]
+    return [f"No {', '.join(titles)}: {reason}." for reason, titles in by_reason.items()]
 
 
 def _merged(notes: Mapping[str, list[str]]) -> list[str]:

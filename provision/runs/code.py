@@ -118,4 +118,8 @@ def send_snapshot(snapshot: Snapshot, desk: Desk) -> None:
         if size > BATCH_BYTES or count == len(missing):
             desk.ask("put", files=batch)
             batch, size = [], 0
-    log.info("code: sent %d of %d files", len(missing), len(snapshot.entries))
+    log.info(
+        "code: sent %d of %d files, all that the cluster lacked",
+        len(missing),
+        len(snapshot.entries),
+    )

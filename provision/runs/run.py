@@ -101,6 +101,10 @@ class Run:
         return {fault.host} if fault and fault.host and fault.kind in LOSSES else set()
 
     @property
+    def has_trained(self) -> bool:
+        return any(attempt.get("last_step") is not None for attempt in self.attempts)
+
+    @property
     def is_unseen(self) -> bool:
         """No supervisor has looked at it yet."""
         return self.state == "queued" and self.reason is None

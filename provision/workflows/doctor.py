@@ -21,7 +21,7 @@ def doctor(inventory: Inventory, *, trust: Trust | None = None) -> Diagnosis:
         remarks = {"hosts": list(faults(p for found in failures.values() for p in found))}
         nodes = tuple(node for node in inventory.nodes if node.name in facts.hosts)
         if not nodes:
-            remarks |= {name: [Remark("not checked", "", "no host answers")] for name in CHECKS}
+            remarks |= {name: [Remark("not checked", "", "no engine answers")] for name in CHECKS}
             return diagnosis(remarks, inventory.simulated)
 
         answering = inventory.model_copy(update={"nodes": nodes})

@@ -24,11 +24,11 @@ def blamed_host(run: Run) -> str | None:
 
 
 def commands_after(inventory: Inventory, run: Run) -> list[str]:
-    commands = []
-    if run.results:
+    commands = [f"report {run.id}"] * (run.state == "succeeded" and run.has_trained)
+    if run.results and (run.state == "succeeded" or run.has_trained):
         source = f"{run.hosts[0]}:" if inventory.storage else ":"
         commands.append(f"cp {shlex.quote(source + run.results[-1])} .")
-    elif run.state == "succeeded":
+    elif run.state == "succeeded" and not commands:
         commands.append("runs")
     if inventory.storage and is_worth_resuming(run):
         commands.append(f"resume {run.id}")

@@ -3,6 +3,7 @@ from typing import Any
 import pytest
 
 from provision.accelerators import Hardware
+from provision.cluster.checks import check_hosts
 from provision.cluster.phases.container_request import container_request
 from tests.cluster.imagined import bare, wanted, with_host, with_system
 
@@ -19,6 +20,15 @@ def test_the_defaults_grant_little_but_unlimited_memlock() -> None:
     assert config["Ulimits"] == [{"Name": "memlock", "Soft": -1, "Hard": -1}]
     assert config["Init"]
     assert {mount["Type"] for mount in config["Mounts"]} == {"volume"}
+
+
+@pytest.mark.parametrize(("stated", "is_refused"), [("", 0), ("unlimited", 1), ("9mb", 1)])
+def test_an_engine_that_may_not_raise_memlock_gives_what_it_has(stated, is_refused) -> None:
+    facts = with_system(bare(1), memlock_ceiling=8 << 20)
+    want = wanted(facts, f"container: {{memlock: {stated}}}")
+    assert ["8192 KiB" in p.cause for p in check_hosts(want, facts)] == [True] * is_refused
+    limit = container_request(want, want.members[0])["HostConfig"]["Ulimits"][0]["Hard"]
+    assert is_refused or limit == 8 << 20
 
 
 def test_what_the_inventory_opts_into() -> None:

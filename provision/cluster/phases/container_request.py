@@ -49,7 +49,7 @@ def container_request(want: Blueprint, member: Member) -> Json:
         "NetworkMode": want.overlay.name if want.overlay else "host",
         "RestartPolicy": {"Name": "unless-stopped"},
         "ShmSize": spec.shm,
-        "Ulimits": [{"Name": "memlock", "Soft": spec.memlock, "Hard": spec.memlock}],
+        "Ulimits": [{"Name": "memlock", "Soft": member.memlock, "Hard": member.memlock}],
         "Privileged": spec.privileged,
         "PidMode": "host" if spec.host_pid else "",
         "Mounts": _mounts(want, member),

@@ -100,5 +100,7 @@ def is_worth_resuming(run: Run) -> bool:
     causes = (_BY_NAME.get(finding["cause"]) for finding in run.findings or ())
     if any(cause and cause.repeats for cause in causes):
         return False
-    has_trained = any(attempt.get("last_step") is not None for attempt in run.attempts)
-    return has_trained or not (run.last_fault and run.last_fault.kind == "command_failed")
+    if run.has_trained:
+        return True
+    is_unknown = any(finding["cause"] == UNKNOWN.name for finding in run.findings or ())
+    return not (is_unknown or (run.last_fault and run.last_fault.kind == "command_failed"))

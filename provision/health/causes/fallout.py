@@ -7,7 +7,8 @@ from provision.health.causes.cause import Cause, Weight
 UNKNOWN = Cause(
     "unknown",
     "the failure is of no kind that glmctl knows",
-    "These are the likeliest lines: read the log around them. `glmctl doctor` checks the hosts.",
+    "These are the likeliest lines. If a traceback above them ends in your script, mend that and "
+    "launch again; else `glmctl doctor` checks the hosts.",
     hints=(
         r"Error(?<=\wError)(?:: |$)",
         r"Exception(?:: |$)",

@@ -41,8 +41,8 @@ PROGRAM = (
     Cause(
         "missing_file",
         "a file that the job needs is not there",
-        "Check the path, `mounts` and `workdir`: every host needs it. `glmctl doctor` checks "
-        "the data sets' paths as the job sees them.",
+        "Check its spelling, and that `code`, `mounts` or the image brings it to every host. "
+        "`glmctl doctor` checks the data sets' paths as the job sees them.",
         hints=(
             r"FileNotFoundError: ",
             r"can't open file .{0,500}No such file",

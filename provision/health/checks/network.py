@@ -31,7 +31,8 @@ def check_reach(exam: Exam) -> Iterator[Remark]:
         yield NO_PEER
     for member in want.members:
         if member.name not in inside:
-            yield Remark("not checked", member.name, "its container gives no answer")
+            why = "gives no answer" if member in exam.running else "is not up"
+            yield Remark("not checked", member.name, f"its container {why}")
     found = {(host, peer): said for host in inside for peer, said in inside[host]["peers"].items()}
     deaf = [host for host, answer in inside.items() if not answer["heard"]]
     port = VXLAN if want.overlay else f"{want.ssh_port}/tcp"

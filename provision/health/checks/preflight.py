@@ -20,7 +20,7 @@ def refusals(exam: Exam, *chosen: checks.Check) -> Iterator[Remark]:
 
 
 def check_engine(exam: Exam) -> Iterator[Remark]:
-    yield from refusals(exam, checks.engine, checks.ports)
+    yield from refusals(exam, checks.engine, checks.memlock, checks.ports)
     yield from faults(checks.foreign_swarms(exam.want, exam.facts))
     hosts = exam.facts.hosts
     releases = {name: ".".join(map(str, engine_version(host))) for name, host in hosts.items()}

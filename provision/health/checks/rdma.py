@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from provision.cluster.blueprint import Blueprint
+from provision.cluster.blueprint import Blueprint, Member
 from provision.cluster.fabric import ADD_ADDRESS, ALIGN_GIDS, ROCE_ON_OVERLAY, USE_HOST_MODE
 from provision.cluster.facts import Facts
 from provision.cluster.rdma import gid_dispute, is_roce, label, lacks_gid, training_ports
@@ -25,9 +25,10 @@ def judge(want: Blueprint, facts: Facts) -> Iterator[Remark]:
     systems = {member.name: facts.hosts[member.name].system for member in want.members}
     ports = {host: system.rdma for host, system in systems.items()}
     yield from _links(ports)
-    for host, system in systems.items():
+    for member in want.members:
+        host, system = member.name, systems[member.name]
         if training_ports(system.rdma):
-            yield from _usability(want, host, system)
+            yield from _usability(want, member, system)
         elif not system.rdma and _has_verbs(system):
             cause = "RDMA ports: it has /dev/infiniband, but sysfs lists no port"
             yield Remark("not checked", host, cause, "Look at them with `ibstat` there.")
@@ -77,8 +78,8 @@ def _shortfall(host: str, own: Sequence[Port], usual: Sequence[Port]) -> Iterato
             yield _no_gid(host, [port])
 
 
-def _usability(want: Blueprint, host: str, system: System) -> Iterator[Remark]:
-    inventory, ports = want.inventory, training_ports(system.rdma)
+def _usability(want: Blueprint, member: Member, system: System) -> Iterator[Remark]:
+    inventory, host, ports = want.inventory, member.name, training_ports(system.rdma)
     if not _has_verbs(system):
         cause = "has RDMA ports but no /dev/infiniband/uverbs*, so training uses TCP"
         fix = "Run `sudo modprobe -a ib_uverbs rdma_ucm` there, then `glmctl swarm up`."
@@ -89,11 +90,13 @@ def _usability(want: Blueprint, host: str, system: System) -> Iterator[Remark]:
         yield _no_gid(host, bare)
     elif dispute := gid_dispute(ports):
         yield Remark("warning", host, dispute, ALIGN_GIDS)
-    if (limit := inventory.container.memlock) >= 0:
+    if (limit := member.memlock) >= 0:
         # What a job pins grows with its ranks and buffers, so no limit is known to be enough.
         level: Level = "fault" if limit < 1 << 30 else "warning"
         cause = f"memlock is limited to {limit >> 10} KiB, and RDMA pins every buffer that it sends"
         fix = f"Set `container.memlock: unlimited` ({inventory.where('container', 'memlock')})."
+        if limit != inventory.container.memlock:
+            fix = "Give its Docker engine CAP_SYS_RESOURCE, or `LimitMEMLOCK=infinity`."
         yield Remark(level, host, cause, fix)
 
 
