@@ -35,6 +35,9 @@ blackhole 10.9.0.0/16
 /etc/docker/daemon.json "cdi": true
 @rdma
 @ipsec
+@engine
+CapEff:	00000000a82c35fb
+Max locked memory         65536                8388608              bytes
 @missing
 1
 @free
@@ -47,6 +50,15 @@ def surveyed(survey: Survey) -> System:
     return survey.read(
         subprocess.run(["sh", "-c", survey.script], capture_output=True).stdout.decode()
     )
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "ceiling"),
+    [("", "", 8 << 20), ("a82c35fb", "a92c35fb", None), ("8388608", "unlimited", None)],
+)
+def test_memlock_has_a_ceiling_only_where_the_engine_cannot_raise_it(old, new, ceiling) -> None:
+    survey = Survey(ACCELERATORS["cpu"], ["/a", "/b"], [])
+    assert survey.read(ANSWER.replace(old, new)).memlock_ceiling == ceiling
 
 
 def test_an_answer() -> None:
