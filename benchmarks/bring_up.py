@@ -44,14 +44,25 @@ def one_round(glmctl, peers):
     yield "status", seconds(glmctl, "swarm", "status")
     glmctl("swarm", "down", "--purge")
 
-    yield "floor", seconds(peers.floor)
+    yield "floor", until_it_works(peers.floor, peers)
     peers.undo()
-    yield "ansible", seconds(peers.ansible)
+    yield "ansible", until_it_works(peers.ansible, peers)
     peers.disconnect()
     yield "idle ansible", seconds(play_in_vain, peers)
     peers.undo()
-    yield "manual", seconds(peers.manual)
+    yield "manual", until_it_works(peers.manual, peers)
     peers.undo()
+
+
+def until_it_works(way, peers):
+    """Now and then Docker fails an attach, which no peer tries again. That run is not counted."""
+    for _ in range(2):
+        try:
+            return seconds(way)
+        except SystemExit as failure:
+            print(f"  {way.__name__} failed: {str(failure).strip()[-200:]}", file=sys.stderr)
+            peers.undo()
+    return seconds(way)
 
 
 def up_in_vain(glmctl):
