@@ -8,7 +8,6 @@ from . import accounts, processes
 from .deepspeed_line import MODULE, mended
 from .environment import environment
 from .files import HOST, RUNTIME, STATE, encode, is_mounted, read, read_json, write
-from .keeper import become
 from .share import MARK, Share
 
 REAL = RUNTIME + "/image/pdsh"  # it works under no other name
@@ -33,6 +32,8 @@ def interpose() -> None:
 
 
 def pdsh(*sent: str) -> None:
+    from .keeper import become  # not at the top, since `boot` compiles all that it imports
+
     host, env = read_json(HOST), dict(os.environ)
     place = Share(env[MARK]).order() if MARK in env else host
     given = environment(host, place.get("env", {}), accounts.caller())
