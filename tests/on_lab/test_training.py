@@ -137,23 +137,6 @@ def test_the_examples_fit_their_line(glmctl, job, result):
 
 
 @pytest.mark.long
-def test_deepspeed_trains_and_saves_where_every_path_is_awkward(glmctl, lab, training_image):
-    storage, workdir = f"/shared/{texts.ODD}", texts.odd_folder("/opt")
-    container = {"memlock": "8mb", "workdir": workdir}
-    container["activate"] = texts.place_activate(lab.hosts[0], storage)
-    mounts = ["/shared/probe.py:/probe.py"]
-    glmctl.describe(2, image=training_image, storage=storage, container=container, mounts=mounts)
-    glmctl.up()
-    words = texts.many_words()
-    seen = texts.seen_by_second_host(glmctl, "--", "deepspeed", "/probe.py", *words)
-    assert (seen["words"][1:], seen["folder"], seen["env"]["ACTIVATED"]) == (words, workdir, "1")
-
-    run = glmctl.json("launch", "smoke", "--set", "save_interval=20")
-    assert run["save_dir"].startswith(f"{storage}/")
-    assert "40" in lab.hosts[1].run(f"ls {shlex.quote(run['save_dir'])}").split()
-
-
-@pytest.mark.long
 def test_a_trainer_fine_tune_as_a_person_behind_a_jump_host(glmctl, lab, training_image):
     first = glmctl.hosts[0]
     glmctl.inside(first, "python /shared/tiny.py && chmod -R a+rX /shared/tiny")
@@ -174,6 +157,23 @@ def test_a_trainer_fine_tune_as_a_person_behind_a_jump_host(glmctl, lab, trainin
     steps = glmctl.json("report")["steps"]
     assert [step["step"] for step in steps] == list(range(2, 21, 2))
     assert steps[-1]["loss"] < steps[0]["loss"]
+
+
+@pytest.mark.long
+def test_deepspeed_trains_and_saves_where_every_path_is_awkward(glmctl, lab, training_image):
+    storage, workdir = f"/shared/{texts.ODD}", texts.odd_folder("/opt")
+    container = {"memlock": "8mb", "workdir": workdir}
+    container["activate"] = texts.place_activate(lab.hosts[0], storage)
+    mounts = ["/shared/probe.py:/probe.py"]
+    glmctl.describe(2, image=training_image, storage=storage, container=container, mounts=mounts)
+    glmctl.up()
+    words = texts.many_words()
+    seen = texts.seen_by_second_host(glmctl, "--", "deepspeed", "/probe.py", *words)
+    assert (seen["words"][1:], seen["folder"], seen["env"]["ACTIVATED"]) == (words, workdir, "1")
+
+    run = glmctl.json("launch", "smoke", "--set", "save_interval=20")
+    assert run["save_dir"].startswith(f"{storage}/")
+    assert "40" in lab.hosts[1].run(f"ls {shlex.quote(run['save_dir'])}").split()
 
 
 @pytest.fixture(scope="module")
