@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -15,20 +16,21 @@ from benchmarks.replayed_hosts import name_of
 
 FEW, MANY, REPEATS = 100, 1000, 2
 LABEL = "real SSH on loopback, replayed answers"
+# It tells its own peak: the kernel's figure for a child starts at the size of its parent.
+GLMCTL = """import atexit, sys, provision.cli
+atexit.register(lambda: sys.stderr.write(open("/proc/self/status").read()))
+provision.cli.main()"""
 
 
 def measure():
     with replayed_hosts(FEW) as few, replayed_hosts(MANY) as many:
         rounds = [(dry_run(few, FEW), dry_run(many, MANY)) for _ in range(REPEATS)]
     few_seconds, many_seconds = (
-        statistics.median(usage.ru_utime + usage.ru_stime for usage in usages)
-        for usages in zip(*rounds, strict=True)
+        statistics.median(seconds for seconds, _ in runs) for runs in zip(*rounds, strict=True)
     )
     title = f"CPU time of swarm up --dry-run, 1,000 hosts over 100 ({LABEL})"
     yield at_most(12, title, many_seconds, few_seconds)
-    few_peak, peak = (
-        max(u.ru_maxrss for u in usages) * 1024 for usages in zip(*rounds, strict=True)
-    )
+    few_peak, peak = (max(peak for _, peak in runs) for runs in zip(*rounds, strict=True))
     title = f"peak GB of swarm up --dry-run, 1,000 hosts ({LABEL})"
     yield Row(title, peak / 1e9, 1, peak < 1e9, f"{peak / 1e6:.0f} MB; {few_peak / 1e6:.0f} at 100")
 
@@ -49,12 +51,12 @@ def replayed_hosts(count):
 
 
 def dry_run(home, count):
-    """What glmctl's process alone used, for a plan that is checked to cover every host."""
+    """CPU seconds and peak bytes of glmctl alone, for a plan that covers every host."""
     # Neither this machine's agent nor its engine has a part in it.
     env = {"HOME": str(home), "PATH": os.environ["PATH"], "DOCKER_HOST": f"unix://{home}/none"}
     words = ["swarm", "up", "--dry-run", "--json", "-i", home / "glmctl.yaml"]
     with tempfile.TemporaryFile("w+") as plan, tempfile.TemporaryFile("w+") as errors:
-        command = [sys.executable, "-m", "provision", *words]
+        command = [sys.executable, "-c", GLMCTL, *words]
         glmctl = subprocess.Popen(
             command, env=env, stdin=subprocess.DEVNULL, stdout=plan, stderr=errors
         )
@@ -64,5 +66,6 @@ def dry_run(home, count):
         errors.seek(0)
         assert glmctl.returncode == 0, errors.read()
         changes = json.load(plan)["changes"]
+        peak_kib = int(re.search(r"VmHWM:\s*(\d+)", errors.read())[1])
     assert len({one["host"] for one in changes if "container" in one["change"]}) == count
-    return usage
+    return usage.ru_utime + usage.ru_stime, peak_kib << 10
