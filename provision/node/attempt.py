@@ -42,8 +42,12 @@ def first_line(record: Record, state: Json, attempt: Json) -> bytes:
     )
     swaps = fault["replaced_by"] if fault else {}
     line += "".join(", with {1} for {0}".format(*swap) for swap in swaps.items())
-    is_in_a_line = record.last_output(number - 1, 1) not in (b"", b"\n")
-    return b"\n" * is_in_a_line + encode(line) + b"\n"
+    return line_break(record, number - 1) + encode(line) + b"\n"
+
+
+def line_break(record: Record, number: int) -> bytes:
+    """What that attempt's log lacks for a line of glmctl's own to follow."""
+    return b"" if record.last_output(number, 1) in (b"", b"\n") else b"\n"
 
 
 def labelled(host: str, data: bytes) -> bytes:

@@ -159,7 +159,10 @@ class Conductor:
         if self.attempt["failures"]:
             self.failed_at = self.failed_at or time.monotonic()
             overdue = time.monotonic() - self.failed_at > LAST_WORDS_SECONDS
-            if overdue or crew.lost or phase == "prepare" or is_settled:
+            if phase == "prepare" or is_settled:
+                self._enter("end")
+            elif overdue or crew.lost:
+                self.book.announce_ending()
                 self._enter("end")
             elif phase == "start" and crew.have_all_exited():
                 self._enter("settle")

@@ -2,12 +2,14 @@
 
 import os
 import time
+from contextlib import suppress
 from typing import Dict, Optional
 
-from .attempt import first_line
-from .files import Json, write
+from .attempt import first_line, line_break
+from .files import Json, encode, write
 from .records import STEP_KEYS, Record
 from .term import Term
+from .verdict import ENDING
 
 
 class Logbook:
@@ -37,6 +39,10 @@ class Logbook:
             log.write(output)
         self.attempt["log_bytes"] += len(output)
         self.record.save_attempt(self.number, self.attempt)
+
+    def announce_ending(self) -> None:
+        with suppress(OSError):  # ranks are ended even where that cannot be written down
+            self.log(line_break(self.record, self.number) + encode(ENDING) + b"\n")
 
     def note(self, failure: Optional[Json], even_at_end: bool = False) -> None:
         # Processes that glmctl itself is ending are no news.

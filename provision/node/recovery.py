@@ -60,7 +60,7 @@ def repeating_cause(request: Json, failure: Json, last_output: str) -> Optional[
     """The log counts only where the job ended by itself, and only what follows its last steps."""
     text = failure["reason"]
     if failure["kind"] in ("rank_died", "command_failed") and failure["weight"] > verdict.KILLED:
-        lines = [line[:2000] for line in last_output.splitlines()]
+        lines = [line[:2000] for line in last_output.partition(verdict.ENDING)[0].splitlines()]
         steps = [at for at, line in enumerate(lines) if verdict.steps_in(line, request["patterns"])]
         # Other ranks may print a step or two after one has died.
         text = "\n".join([*lines[steps[-3] if len(steps) >= 3 else 0 :], text])

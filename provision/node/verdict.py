@@ -10,6 +10,9 @@ from .files import Json, decode
 # knows better than the first host's launcher.
 LOST, KILLED, FROM_RANK, FROM_HOST, FROM_LOG, FROM_LAUNCHER = range(-3, 3)
 
+# A line of the log, by which its readers know what glmctl itself has caused.
+ENDING = "glmctl: ending what is left of the job; errors from here on follow from that"
+
 
 def failure(weight: int, kind: str, host: str, reason: str, code: Optional[int] = None) -> Json:
     return {"weight": weight, "kind": kind, "host": host, "reason": reason, "exit_code": code}
@@ -32,8 +35,10 @@ def death(rank: str, code: int) -> Json:
 def judge_fault(host: str, event: Json) -> Json:
     kind, code = event.get("kind", "host_unfit"), event.get("exit_code")
     weight = LOST if kind in ("device_lost", "container_lost") else FROM_HOST
-    if code:  # collectives abort when a peer has gone
-        weight = KILLED if code > 128 and code != 128 + signal.SIGABRT else FROM_RANK
+    if code:
+        # Collectives abort when a peer has gone, and `exit(-1)` gives 255.
+        is_killed = 0 < code - 128 < signal.NSIG and code - 128 != signal.SIGABRT
+        weight = KILLED if is_killed else FROM_RANK
     return failure(weight, kind, host, event["reason"], code)
 
 

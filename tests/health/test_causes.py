@@ -13,6 +13,7 @@ from provision.health.causes import CAUSES, Scan, repeating_causes
 from provision.health.causes.engine_words import explained
 from provision.health.causes.failures import findings_of_run
 from provision.health.causes.sieve import SIGNS
+from provision.node.verdict import ENDING
 from provision.runs.run import Run
 
 OOM = "RuntimeError: MLU out of memory. Tried to allocate 2.00 GiB"
@@ -217,6 +218,39 @@ def test_the_record_fills_in_what_the_log_lacks():
     [unknown] = of_run("reading shards", "giving up")
     assert unknown.cause == "unknown" and "giving up" in unknown.evidence
     assert of_run(OOM, state="succeeded") == of_run(RESET, state="stopped") == []
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "pdsh@glm-gpu2: glm-gpu2: ssh exited with exit code 255",
+        "glm-gpu2: RuntimeError: DataLoader worker (pid 71) is killed by signal: Terminated.",
+        "glm-gpu2: [launch.py:325:sigkill_handler] ['train.py'] exits with return code = -15",
+        f"glm-gpu2: {LINES['ib_retry_exceeded']}",
+        f"glm-gpu2: {RESET}",
+    ],
+)
+@pytest.mark.parametrize("padding", [0, 2_000_000])
+def test_what_ending_the_ranks_causes_is_not_the_cause(line, padding):
+    assert of_run("giving up", line)[0].host == "gpu2"
+    [found] = of_run("giving up", ENDING, *["waiting"] * (padding // 8), line)
+    assert (found.cause, found.host) == ("unknown", "gpu3")
+    assert found.evidence == "giving up\nexited with code 1"
+    assert causes(ENDING, line, "glmctl: attempt 2 starts", line) == causes(line)
+
+
+def test_a_proof_and_the_record_count_after_the_ranks_were_ended():
+    assert causes(ENDING, f"gpu2: {OOM}") == [("device_oom", "gpu2")]
+    assert of_run(ENDING, reason="`x`: command not found")[0].cause == "path_not_forwarded"
+
+
+@pytest.mark.parametrize("code", [255, -1])
+def test_a_ranks_exit_code_that_ssh_passes_on_is_no_failure_of_ssh(code):
+    command = ["python", "-u", "train.py", *["--flag"] * 99]
+    exited = f"gpu2: [2025-01-01 10:00:00,000] [ERROR] {command} exits with return code = {code}"
+    pdsh = "pdsh@gpu1: gpu2: ssh exited with exit code 255"
+    assert causes(exited, pdsh) == [("unknown", "gpu2")]
+    assert causes(exited.replace("gpu2", "gpu3"), pdsh) == [("ssh_unreachable", "gpu2")]
 
 
 def test_only_its_own_steps_clear_the_host_that_failed():

@@ -156,6 +156,8 @@ def test_a_killed_rank_and_a_lost_host_outweigh_their_fallout():
         (1, "step 1\ntorch.OutOfMemoryError: CUDA out of memory.\nstep 2\n", "device_oom"),
         (1, "CUDA out of memory, trying 8\nstep 1\nstep 2\nstep 3\nNCCL error\n", None),
         (137, "CUDA out of memory, trying 8\n", None),
+        (255, "ModuleNotFoundError: No module named 'apex'\n", "missing_module"),
+        (1, f"{verdict.ENDING}\nFileNotFoundError: '/tmp/pymp-x/listener'\n", None),
         (2, "train.py: error: unrecognized arguments: --lazy-loader\n", "bad_argument"),
     ],
 )

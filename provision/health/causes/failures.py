@@ -60,8 +60,7 @@ def findings_of_run(run: Run, scan: Scan, members: Sequence[Mapping[str, Any]]) 
         findings = scan.finish(roll)
         # Whatever else its log shows, a run that succeeded has outlived, and a stop has caused.
         return [f for f in findings if not run.is_over or f.cause == "loss_diverged"]
-    reason = (run.reason or "").encode(errors="replace")
-    scan.feed(b"\n" + reason + b"\n")
+    scan.add_last_word((run.reason or "").encode(errors="replace"))
     findings = scan.finish(roll)
     if run.last_fault:
         findings = _with_fault(run.last_fault, findings)

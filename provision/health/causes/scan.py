@@ -6,7 +6,12 @@ from dataclasses import dataclass, field, replace
 
 from provision.formats.logs.text import LONGEST_RECORD, Blocks, line_before
 from provision.health.causes.cause import Cause, Weight
-from provision.health.causes.passages import IgnoredExceptions, root_cause_hosts
+from provision.health.causes.passages import (
+    Aftermath,
+    IgnoredExceptions,
+    PassedOnExits,
+    root_cause_hosts,
+)
 from provision.health.causes.sieve import Hit, sift
 from provision.health.causes.speakers import Roll, Speaker, speaker_of
 from provision.health.finding import Finding
@@ -42,13 +47,21 @@ class Scan:
         self._seen: dict[tuple[str, Weight], dict[Speaker, _Sighting]] = {}
         self._steps: deque[tuple[int, str | None]] = deque(maxlen=STEPS_TO_SURVIVE)  # where, whose
         self._outlived_by_others: dict[Speaker, _Sighting] = {}
+        self._aftermath = Aftermath()
         self._ignored = IgnoredExceptions()
+        self._passed_on = PassedOnExits()
         self._root_cause_hosts: set[str] = set()
         self._tail = b""
 
     def feed(self, data: bytes) -> None:
         for block in self._blocks.feed(data):
             self._read(block)
+
+    def add_last_word(self, line: bytes) -> None:
+        """From outside the log, so it counts however the log has ended."""
+        self._read(self._blocks.rest())
+        self._aftermath.is_open = False
+        self.feed(b"\n" + line + b"\n")
 
     def finish(self, roll: Roll | None = None) -> list[Finding]:
         """One finding for each cause and host, the root cause first."""
@@ -76,7 +89,8 @@ class Scan:
     def _read(self, block: bytes) -> None:
         if not self._position:
             block = block.lstrip(_BYTE_ORDER_MARKS)
-        ignored = self._ignored.lines_in(block)
+        block = self._aftermath.cut_from(block)
+        ignored = self._ignored.lines_in(block) | self._passed_on.lines_in(block)
         hits = [
             h for h in sift(block) if h.position not in ignored or h.sign.weight == Weight.CAUSE
         ]
