@@ -7,7 +7,7 @@ from provision.health.causes.cause import Cause, Weight
 UNKNOWN = Cause(
     "unknown",
     "the failure is of no kind that glmctl knows",
-    "These are the likeliest lines. If a traceback above them ends in your script, mend that and "
+    "These are the likeliest lines. If they name a place in your script, mend that and "
     "launch again; else `glmctl doctor` checks the hosts.",
     hints=(
         r"Error(?<=\wError)(?:: |$)",

@@ -12,6 +12,7 @@ from provision.health.causes.passages import (
     PassedOnExits,
     root_cause_hosts,
 )
+from provision.health.causes.places import Places
 from provision.health.causes.sieve import Hit, sift
 from provision.health.causes.speakers import Roll, Speaker, speaker_of
 from provision.health.finding import Finding
@@ -36,6 +37,7 @@ class _Sighting:
     position: int
     last_position: int = 0
     lines: list[str] = field(default_factory=list)
+    places: dict[str, str] = field(default_factory=dict)  # of the lines that end a traceback
 
 
 class Scan:
@@ -50,6 +52,7 @@ class Scan:
         self._aftermath = Aftermath()
         self._ignored = IgnoredExceptions()
         self._passed_on = PassedOnExits()
+        self._places = Places()
         self._root_cause_hosts: set[str] = set()
         self._tail = b""
 
@@ -90,6 +93,7 @@ class Scan:
         if not self._position:
             block = block.lstrip(_BYTE_ORDER_MARKS)
         block = self._aftermath.cut_from(block)
+        self._places.turn_to(block)
         ignored = self._ignored.lines_in(block) | self._passed_on.lines_in(block)
         hits = [
             h for h in sift(block) if h.position not in ignored or h.sign.weight == Weight.CAUSE
@@ -142,24 +146,30 @@ class Scan:
         if seen := group.get(speaker):
             seen.last_position = self._position + hit.position
         if seen and len(seen.lines) < EVIDENCE_LINES:
-            seen.lines.append(_clipped(line, len(_plain(match.string[: match.start()]))))
+            line = _clipped(line, len(_plain(match.string[: match.start()])))
+            seen.lines.append(line)
+            # Where a rank stood when another failed, or where a launcher gave up, is no lead.
+            if weight <= Weight.SYMPTOM and (frame := self._places.of(match.string, hit.position)):
+                seen.places.setdefault(line, _clipped(_plain(frame), 0))
 
 
 def _findings(group: list[_Sighting], roll: Roll) -> list[Finding]:
     cause = group[0].cause
-    lines: dict[str | None, list[str]] = {}
+    by_host: dict[str | None, list[_Sighting]] = {}
     for seen in group:
-        lines.setdefault(roll.host_of(seen.speaker), []).extend(seen.lines)
-    if len(lines) > 1:  # an unsigned line most likely repeats a signed one
-        lines.pop(None, None)
+        by_host.setdefault(roll.host_of(seen.speaker), []).append(seen)
+    if len(by_host) > 1:  # an unsigned line most likely repeats a signed one
+        by_host.pop(None, None)
     return [
         Finding(cause.name, host or roll.fallback, _evidence(said), cause.fix, cause.summary)
-        for host, said in lines.items()
+        for host, said in by_host.items()
     ]
 
 
-def _evidence(lines: list[str]) -> str:
-    return "\n".join(list(dict.fromkeys(lines))[:EVIDENCE_LINES])
+def _evidence(said: list[_Sighting]) -> str:
+    lines = list(dict.fromkeys(line for seen in said for line in seen.lines))[:EVIDENCE_LINES]
+    places = {line: place for seen in said for line, place in seen.places.items()}
+    return "\n".join(text for line in lines for text in (places.get(line), line) if text)
 
 
 def _plain(line: bytes) -> str:
