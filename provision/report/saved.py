@@ -1,8 +1,10 @@
 """Reading back what `report --json` wrote. Figures are worked out again from its facts."""
 
+import io
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
@@ -12,6 +14,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from provision.errors import BadInput, Problem
 from provision.formats.logs import Step
+from provision.formats.logs.files import plain_head, unpacked
 from provision.report.documents import STEPS_OPEN, VERSION
 from provision.report.energy import Telemetry
 from provision.report.facts import Count, Hardware, Logged, Origin, Settings
@@ -20,7 +23,7 @@ from provision.report.model import Report
 from provision.report.timing import Window
 
 # A log may begin with a JSON object too, but not with one of these keys.
-_START = re.compile(rb'(\xef\xbb\xbf)?\s*\{\s*"(kind|version|conflicts|steps|a)"\s*:')
+_START = re.compile(r'\s*\{\s*"(kind|version|attempts|conflicts|steps|a)"\s*:')
 _SAVE_AGAIN = "Save it again with `glmctl report --json`, or give the log itself."
 
 
@@ -53,8 +56,11 @@ class _Saved(BaseModel):
 def is_saved(path: Path) -> bool:
     if not path.is_file():  # a pipe can be read only once
         return False
-    with path.open("rb") as file:
-        return path.suffix == ".json" or bool(_START.match(file.read(256)))
+    try:
+        with unpacked(path) as stream:
+            return path.suffix == ".json" or bool(_START.match(plain_head(stream.read(256))))
+    except EOFError:  # the log's reader tells of a gzip that is cut short
+        return False
 
 
 def read_saved(path: Path) -> Report:
@@ -65,7 +71,7 @@ def read_saved(path: Path) -> Report:
         steps = steps or [line.as_step() for line in saved.steps]
         if not sum(1 for _ in steps):
             raise ValueError("it has no steps")
-    except (ValueError, RecursionError) as error:
+    except (ValueError, RecursionError, EOFError) as error:
         cause = f"the saved report is damaged: {_damage(error)}"
         raise BadInput(Problem(cause, _SAVE_AGAIN, str(path))) from error
     return replace(Report(**dict(saved)), steps=steps)
@@ -76,7 +82,7 @@ class _StepsOnDisk:
     path: Path
 
     def __iter__(self) -> Iterator[Step]:
-        with self.path.open(encoding="utf-8-sig") as file:
+        with _text(self.path) as file:
             _head(file)
             for text in takewhile(lambda text: text.strip() != "]", file):
                 yield _Line.model_validate_json(text.rstrip(",\n")).as_step()
@@ -86,11 +92,21 @@ class _StepsOnDisk:
 
 def _split(path: Path) -> tuple[Any, Iterable[Step] | None]:
     """Steps laid out as glmctl writes them stay on disk; any other layout is read whole."""
-    with path.open(encoding="utf-8-sig") as file:
+    with _text(path) as file:
         head, first = _head(file), file.readline()
         if first.startswith('    {"step"'):
             return json.loads(head + "]}"), _StepsOnDisk(path)
         return json.loads(head + first + file.read()), None
+
+
+@contextmanager
+def _text(path: Path) -> Iterator[TextIO]:
+    """Decoded in full, unlike a log: a report's names and commands need not be ASCII."""
+    with (
+        unpacked(path) as stream,
+        io.TextIOWrapper(stream, json.detect_encoding(stream.peek(4))) as text,
+    ):
+        yield text
 
 
 def _head(file: TextIO) -> str:

@@ -1,6 +1,7 @@
 """`report` and `compare` on files."""
 
 import csv
+import gzip
 import json
 import re
 import subprocess
@@ -45,6 +46,31 @@ def test_a_saved_report_stands_alone(glmctl, indent):
     Path("saved.json").write_text(text)
     assert glmctl("report saved.json --json").json == saved.json
     assert glmctl("compare saved.json saved.json --json").json["efficiency_ratio"] == 1
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_saved_report_may_be_gzipped_or_utf_16(glmctl, pack, encoding, is_sorted):
+    text = glmctl(f"report {GPU} --json").out.replace("gpu.log", "一号.log")
+    saved = json.loads(text)
+    text = json.dumps(saved, sort_keys=True) if is_sorted else text.replace("\n", "\r\n")
+    Path("saved").write_bytes(pack(text.encode(encoding)))
+    assert saved["origin"]["name"] == "一号.log"
+    assert glmctl("report saved --json").json == saved
+    assert glmctl("compare saved saved --json").json["efficiency_ratio"] == 1
+
+
+def test_a_saved_report_whose_gzip_is_cut_short_is_refused(glmctl):
+    Path("saved.gz").write_bytes(gzip.compress(glmctl(f"report {GPU} --json").out.encode())[:-9])
+    assert "the saved report is damaged" in glmctl("report saved.gz", code=2).err
+
+
+def test_a_saved_report_in_a_pipe_is_not_taken_for_a_log(glmctl):
+    argv = [sys.executable, "-m", "provision", "report", "-"]
+    saved = glmctl(f"report {GPU} --json").out
+    result = subprocess.run(argv, input=saved, capture_output=True, text=True)
+    assert result.returncode == 2 and "not from a pipe" in result.stderr
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import re
 import sys
 import zlib
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import cast
@@ -20,6 +20,7 @@ from provision.formats.logs.text import BLOCK
 STDIN = Path("-")
 _HEAD_BYTES = 4096
 _GZIP = b"\x1f\x8b"
+_REPORT = re.compile(r'\{\r?\n +"kind": "report"')
 _OTHER_ARCHIVES = {
     "zip": rb"PK\x03\x04",
     "xz": rb"\xfd7zXZ",
@@ -31,19 +32,27 @@ _OTHER_ARCHIVES = {
 
 def pieces_of(path: Path) -> Iterator[bytes]:
     """Unpacked if it is gzip. Raises EOFError where that is cut short, after what precedes it."""
+    with unpacked(path) as stream:
+        head = stream.read1(BLOCK)  # `read` would lose what precedes a cut
+        for kind, magic in _OTHER_ARCHIVES.items():
+            if re.match(magic, head):
+                cause = f"is a {kind} archive, and only gzip is read directly"
+                raise _refusal(path, cause, "Unpack it first.")
+        yield head
+        yield from iter(lambda: stream.read1(BLOCK), b"")
+
+
+@contextmanager
+def unpacked(path: Path) -> Iterator[io.BufferedReader]:
+    """The file's bytes, through gzip if need be. What cannot be read is refused."""
     try:
         with nullcontext(sys.stdin.buffer) if path == STDIN else path.open("rb") as file:
             is_gzip = cast(io.BufferedReader, file).peek(2).startswith(_GZIP)
-            stream = gzip.GzipFile(fileobj=file) if is_gzip else cast(io.BufferedReader, file)
-            head = stream.read1(BLOCK)  # `read` would lose what precedes a cut
-            for kind, magic in _OTHER_ARCHIVES.items():
-                if re.match(magic, head):
-                    cause = f"is a {kind} archive, and only gzip is read directly"
-                    raise _refusal(path, cause, "Unpack it first.")
-            yield head
-            yield from iter(lambda: stream.read1(BLOCK), b"")
+            yield cast(io.BufferedReader, gzip.GzipFile(fileobj=file) if is_gzip else file)
     except (gzip.BadGzipFile, zlib.error) as error:
-        raise _refusal(path, f"the gzip data is damaged: {error}", "Copy the log again.") from error
+        raise _refusal(
+            path, f"the gzip data is damaged: {error}", "Copy the file again."
+        ) from error
     except OSError as error:
         cause = f"cannot be read: {error.strerror}"
         raise _refusal(path, cause, "Name one log file that you can read.") from error
@@ -58,9 +67,15 @@ def read_log(path: Path) -> TrainingLog:
     except EOFError:
         notes.append("The gzip file ends early; it was read that far.")
     log = reader.finish()
-    if not log.steps:
-        _check_is_a_log(path, head.replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff"))
+    start = plain_head(head)
+    if not log.steps or _REPORT.match(start):  # whose steps would pass for a script's lines
+        _check_is_a_log(path, start)
     return replace(log, notes=log.notes + notes)
+
+
+def plain_head(head: bytes) -> str:
+    """The start of a file in UTF-8 or UTF-16, well enough to tell what it is."""
+    return head.replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff")
 
 
 def _check_is_a_log(path: Path, head: str) -> None:
@@ -69,7 +84,7 @@ def _check_is_a_log(path: Path, head: str) -> None:
     if is_binary(head):
         raise _refusal(path, "is not text", "Give the job's output, plain or packed with gzip.")
     if re.match(r'\{\r?\n +"', head):
-        fix = "A saved report is read from a plain UTF-8 file, and not from a pipe."
+        fix = "A saved report is read from a file, and not from a pipe."
         raise _refusal(path, "is a JSON document, and no log", fix)
 
 
