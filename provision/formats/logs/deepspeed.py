@@ -1,10 +1,11 @@
 """DeepSpeed's own lines: a step with a timestamp, then the timer's samples per second."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from provision.formats.logs.model import TrainingLog
-from provision.formats.logs.script import Line, lines_in
+from provision.formats.logs.script import Line
 from provision.formats.logs.text import NUMBER, finite, line_before, seconds_in, speaker
 from provision.formats.logs.timeline import Timeline
 
@@ -38,7 +39,8 @@ class DeepSpeed:
         self._close()
         self._timeline.begin(resumed_at)
 
-    def scan(self, text: bytes, last: bool) -> None:
+    def scan(self, text: bytes, last: bool, printed: Iterable[Line]) -> None:
+        """`printed` are the script's own lines in `text`, which have the losses."""
         readers = {
             STEP: self._read_step,
             _TIMER: self._read_timer,
@@ -48,7 +50,7 @@ class DeepSpeed:
             (each.start(), each) for pattern in readers for each in pattern.finditer(text)
         ]
         if found or self._entry:
-            found += ((line.position, line) for line in lines_in(text))
+            found += ((line.position, line) for line in printed)
         for position, each in sorted(found, key=lambda pair: pair[0]):
             if not isinstance(each, Line):
                 readers[each.re](each, line_before(text, position))

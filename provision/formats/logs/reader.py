@@ -7,7 +7,7 @@ from provision.formats.logs.deepspeed import DeepSpeed
 from provision.formats.logs.huggingface import UNNUMBERED_NOTE, HuggingFace
 from provision.formats.logs.megatron import Megatron
 from provision.formats.logs.model import TrainingLog
-from provision.formats.logs.script import Script
+from provision.formats.logs.script import Script, lines_in
 from provision.formats.logs.settings import Settings
 from provision.formats.logs.text import Blocks
 
@@ -52,10 +52,8 @@ class LogReader:
     def finish(self) -> TrainingLog:
         self._read(self._blocks.rest(), last=True)
         engine = self._deepspeed.finish()
-        log = _richest(self._megatron.finish(), self._huggingface.finish(engine), engine)
-        own = self._script.finish()
-        if own.steps and log.format in (None, "deepspeed") and not _has_losses(log):
-            log = own
+        trainer = self._huggingface.finish(engine)
+        log = _richest(self._megatron.finish(), trainer, engine, self._script.finish())
         # Under DeepSpeed, a script's own count misses the steps that the engine skips.
         skips = [each.skipped_steps for each in (log, engine) if each.skipped_steps is not None]
         stated = self._settings.get
@@ -88,8 +86,11 @@ class LogReader:
 
     def _scan(self, text: bytes, last: bool) -> None:
         self._settings.scan(text)
-        for each in self._formats:
-            each.scan(text, last)
+        self._megatron.scan(text, last)
+        self._huggingface.scan(text, last)
+        printed = list(lines_in(text))
+        self._deepspeed.scan(text, last, printed)
+        self._script.scan(printed)
 
     def _notes(self) -> list[str]:
         notes = [
@@ -106,9 +107,11 @@ def _has_losses(log: TrainingLog) -> bool:
     return any(line.loss is not None for line in log.steps)
 
 
-def _richest(megatron: TrainingLog, trainer: TrainingLog, engine: TrainingLog) -> TrainingLog:
-    if not megatron.steps and UNNUMBERED_NOTE in trainer.notes and len(engine.steps) > 1:
-        return replace(engine, notes=[*engine.notes, UNNUMBERED_NOTE])
-    logs = (megatron, trainer, engine)
-    nothing = TrainingLog(cut_off=any(log.cut_off for log in logs))
-    return next((log for log in logs if log.steps), nothing)
+def _richest(
+    megatron: TrainingLog, trainer: TrainingLog, engine: TrainingLog, script: TrainingLog
+) -> TrainingLog:
+    nothing = TrainingLog(cut_off=any(log.cut_off for log in (megatron, trainer, engine)))
+    if UNNUMBERED_NOTE in trainer.notes and len(engine.steps) > 1:
+        trainer, engine = nothing, replace(engine, notes=[*engine.notes, UNNUMBERED_NOTE])
+    rest = (script, engine) if script.steps and not _has_losses(engine) else (engine, script)
+    return next((log for log in (megatron, trainer, *rest) if log.steps), nothing)

@@ -1,7 +1,7 @@
 """The line that a script prints for itself, such as `step 10: loss 0.52`."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -57,8 +57,8 @@ class Script:
     def begin(self, resumed_at: int | None) -> None:
         self._timeline.begin(resumed_at)
 
-    def scan(self, text: bytes, last: bool) -> None:
-        for line in lines_in(text):
+    def scan(self, printed: Iterable[Line]) -> None:
+        for line in printed:
             if self._timeline.admit(self._number(line), speaker(line.before)):
                 loss = finite(line.loss)
                 self._timeline.add_clocked(seconds_in(line.before), loss)

@@ -1,9 +1,11 @@
+from unittest import mock
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from provision.formats.logs import LogReader
-from provision.formats.logs.script import EPOCHS_NOTE
+from provision.formats.logs.script import EPOCHS_NOTE, Line
 
 
 def read(*lines, end="\n"):
@@ -83,3 +85,10 @@ def test_deepspeeds_lines_give_the_time_and_the_scripts_the_loss():
     engine = "[2026-01-05 10:00:0{n},000] [INFO] [logging.py:96] [Rank 0] step={n}0, skipped=0, lr"
     log = read(*(f"{engine.format(n=n)}\nstep {n}0: loss 0.{n}" for n in (1, 2)))
     assert [line[:3] for line in log.steps] == [(10, None, 0.1), (20, 100, 0.2)]
+
+
+def test_a_scripts_line_is_parsed_once_beside_deepspeeds():
+    engine = "[2025-01-01 10:00:00,000] [INFO] [Rank 0] step=10, skipped=0, lr=[0.1]"
+    with mock.patch("provision.formats.logs.script.Line", wraps=Line) as parsed:
+        log = read(engine, "step 10: loss 0.5")
+    assert (log.format, curve(log), parsed.call_count) == ("deepspeed", [(10, 0.5)], 1)
