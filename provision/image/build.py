@@ -13,19 +13,21 @@ import tarfile
 import tempfile
 import time
 from collections import deque
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
 from typing import IO, Any
 
 import docker
 from docker.errors import APIError, DockerException
+from docker.transport import UnixHTTPAdapter
 from docker.types import LogConfig
 
 from provision.errors import GlmctlError, Problem
 from provision.image.engine import patience
 from provision.image.lookup import find_image, inspect_image
-from provision.image.mirrors import Mirrors, redact
+from provision.image.mirrors import Mirrors, is_loopback, redact
 from provision.image.recipe import Recipe, Step, short_hash
 from provision.image.tree import anonymous
 
@@ -42,16 +44,38 @@ _CHECK_ENGINE = "Check that the engine runs and has disk space (`docker system d
 def build_image(engine: docker.APIClient, recipe: Recipe, where: str) -> None:
     """Leaves `recipe.tag` on the engine; `where` names the engine in messages."""
     log.info("Building %s from %s on %s", recipe.tag, recipe.base, where)
+    mirrors = cache(lambda: _mirrors_for(engine, where))  # once, and only if a step has to run
     try:
         with patience(engine):
             _remove_abandoned_containers(engine)
             image = _base(engine, recipe.base, where)
             for step in recipe.steps:
-                image = _layer(engine, image, step, where)
+                image = _layer(engine, image, step, mirrors, where)
             _finish(engine, image, recipe, where)
     except (DockerException, OSError) as error:
         cause = error.explanation if isinstance(error, APIError) else error
         raise _failure(f"building {recipe.tag} failed: {cause}", _CHECK_ENGINE, where) from error
+
+
+def _mirrors_for(engine: docker.APIClient, where: str) -> Mirrors:
+    mirrors = Mirrors.of_this_machine()
+    if _is_on_this_machine(engine):
+        return mirrors
+    mirrors, left_out = mirrors.without_loopback()
+    if left_out:
+        log.warning(
+            "%s: building without %s: it cannot reach this machine's loopback. "
+            "If the build needs that, give an address that the builder reaches.",
+            where,
+            ", ".join(left_out),
+        )
+    return mirrors
+
+
+def _is_on_this_machine(engine: docker.APIClient) -> bool:
+    if engine.base_url.startswith(("http://", "https://")):
+        return is_loopback(engine.base_url)
+    return isinstance(engine.get_adapter(engine.base_url), UnixHTTPAdapter)  # else it is over SSH
 
 
 def _base(engine: docker.APIClient, name: str, where: str) -> dict[str, Any]:
@@ -74,7 +98,11 @@ def _base(engine: docker.APIClient, name: str, where: str) -> dict[str, Any]:
 
 
 def _layer(
-    engine: docker.APIClient, parent: dict[str, Any], step: Step, where: str
+    engine: docker.APIClient,
+    parent: dict[str, Any],
+    step: Step,
+    mirrors: Callable[[], Mirrors],
+    where: str,
 ) -> dict[str, Any]:
     key = short_hash(parent["Id"], step.digest)
     if cached := find_image(engine, f"{CACHE_REPOSITORY}:{key}"):
@@ -96,7 +124,7 @@ def _layer(
         use_config_proxy=False,  # it would end up in the image's environment
     )["Id"]
     try:
-        _run_step(engine, container, step, where)
+        _run_step(engine, container, step, mirrors(), where)
         engine.commit(container, CACHE_REPOSITORY, key, step.title, conf=_inherited(config))
     finally:
         with suppress(DockerException, OSError):
@@ -104,8 +132,10 @@ def _layer(
     return inspect_image(engine, f"{CACHE_REPOSITORY}:{key}")
 
 
-def _run_step(engine: docker.APIClient, container: str, step: Step, where: str) -> None:
-    files = Mirrors.of_this_machine().files(_STEP_FOLDER, step.uses_pip)
+def _run_step(
+    engine: docker.APIClient, container: str, step: Step, mirrors: Mirrors, where: str
+) -> None:
+    files = mirrors.files(_STEP_FOLDER, step.uses_pip)
     files |= {file.name: file for file in step.files}
     files["wanted.txt"] = "\n".join(step.wanted)
     with _archive() as (archive, stream):

@@ -13,7 +13,8 @@ import ssl
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from ipaddress import ip_address
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
@@ -33,6 +34,8 @@ _OFFICIAL = {
     "ubuntu": r"https?://[a-z.]*archive\.ubuntu\.com/ubuntu/?( |$)",
     "ubuntu-security": r"https?://security\.ubuntu\.com/ubuntu/?( |$)",
 }
+# A proxy may have no scheme, and its password any sign.
+_HOST = re.compile(r"(?:[\w+]+://)?(?:[^/]*@)?(\[[^]]*\]|[^:/]*)")
 _CERTIFICATE = re.compile(r"-----BEGIN CERTIFICATE-----.+?-----END CERTIFICATE-----", re.DOTALL)
 
 
@@ -60,6 +63,30 @@ class Mirrors:
             wheels=tuple(_local_wheels(pip.get("find-links", ""))),
         )
 
+    def without_loopback(self) -> tuple["Mirrors", list[str]]:
+        """For a builder on another machine, with the names of the settings that lost an address."""
+        left_out: dict[str, None] = {}
+
+        def keeps(name: str, address: str) -> bool:
+            if name == "no_proxy" or not is_loopback(address):
+                return True
+            left_out[name] = None
+            return False
+
+        proxies = {name: url for name, url in self.proxies.items() if keeps(name.lower(), url)}
+        archives = {k: url for k, url in self.apt_archives.items() if keeps("apt's mirror", url)}
+        options = tuple(
+            line
+            for line in self.apt_options
+            if keeps("apt's proxy", line.partition(" ")[2].strip('";'))
+        )
+        pip = dict(self.pip)
+        for name in ("proxy", *_PIP_LOCATIONS):
+            if urls := [url for url in pip.pop(name, "").split() if keeps(f"pip's {name}", url)]:
+                pip[name] = " ".join(urls)
+        rest = replace(self, proxies=proxies, apt_archives=archives, apt_options=options, pip=pip)
+        return rest, list(left_out)
+
     def files(self, folder: str, with_pip: bool) -> dict[str, str | Path]:
         """What images/step.sh expects in `folder`: text, or a file to copy, by name."""
         variables = dict(self.proxies)
@@ -84,6 +111,16 @@ class Mirrors:
 def redact(text: str) -> str:
     """Hides the login in every address."""
     return re.sub(r"(?<=://)[^/\s]+@", "***@", text)
+
+
+def is_loopback(url: str) -> bool:
+    """Whether the address means whichever machine dials it."""
+    host: str = _HOST.findall(url)[0].strip("[].").lower()
+    try:
+        address = ip_address(host.removeprefix("::ffff:"))
+    except ValueError:
+        return host.rpartition(".")[2] == "localhost"
+    return address.is_loopback or address.is_unspecified
 
 
 def _proxies() -> dict[str, str]:
