@@ -9,7 +9,7 @@ import threading
 
 from provision.cli.commands import make_app
 from provision.cli.output import show_problems
-from provision.errors import BadInput, GlmctlError
+from provision.errors import GlmctlError
 
 INTERRUPTED = 130
 TIDYING_SECONDS = 5
@@ -34,7 +34,7 @@ def main() -> None:
     try:
         app(prog_name="glmctl")
     except GlmctlError as error:
-        show_problems(error.problems, unchanged=isinstance(error, BadInput))
+        show_problems(error.problems)
         sys.exit(error.exit_code)
     except SystemExit as leaving:
         if leaving.code != INTERRUPTED:

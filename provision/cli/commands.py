@@ -1,7 +1,9 @@
 """Every command, with the examples that its help ends in."""
 
+import functools
 import re
 from collections.abc import Callable
+from typing import Any
 
 import typer
 
@@ -25,6 +27,8 @@ from provision.cli import (
     transfer,
 )
 from provision.cli.options import WithWords, root
+from provision.cli.output import show_problems
+from provision.errors import BadInput
 
 GROUPS = {
     "lab": "Practice hosts on this machine.",
@@ -32,6 +36,10 @@ GROUPS = {
     "swarm": "From bare hosts to ready containers, and back.",
 }
 TAKE_WORDS = ("render", "launch", "exec")  # after `--`
+MAY_CHANGE = (
+    *("init", "examples", "lab up", "lab down", "image build", "image sync"),
+    *("swarm up", "swarm return", "swarm down", "launch", "stop", "resume", "exec", "shell", "cp"),
+)
 
 # A name, its function, and what follows the name in each example.
 COMMANDS: tuple[tuple[str, Callable[..., None], list[str]], ...] = (
@@ -111,8 +119,22 @@ def make_app() -> typer.Typer:
             cls=WithWords if path in TAKE_WORDS else None,
             short_help=re.split(r"(?<=\.)\s", function.__doc__ or "")[0],  # else it is cut short
             epilog=_epilog([f"{path} {end}" for end in ends]),
-        )(function)
+        )(_reassuring(function) if path in MAY_CHANGE else function)
     return app
+
+
+def _reassuring(command: Callable[..., None]) -> Callable[..., None]:
+    """Its refusals end by saying that nothing was changed."""
+
+    @functools.wraps(command)
+    def run(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except BadInput as refusal:
+            show_problems(refusal.problems, unchanged=True)
+            raise typer.Exit(refusal.exit_code) from refusal
+
+    return run
 
 
 def _epilog(lines: list[str]) -> str:

@@ -84,5 +84,5 @@ def test_bad_usage_exits_2_with_stdout_empty(glmctl: Glmctl, line: str, said: st
 def test_every_error_of_an_inventory_at_once(glmctl: Glmctl, tmp_path: Path) -> None:
     (tmp_path / "glmctl.yaml").write_text("accelerator: tpu\nstorag: /x\nnodes: [127.0.0.1]\n")
     said = glmctl("render --out out", code=2).stderr
-    assert all(part in said for part in ("glmctl.yaml:1", "glmctl.yaml:2", "Nothing was changed"))
+    assert all(part in said for part in ("glmctl.yaml:1", "glmctl.yaml:2"))
     assert not (tmp_path / "out").exists()
