@@ -4,11 +4,17 @@ import re
 from fractions import Fraction
 
 from provision.spec.refusal import Refusal, quoted
+from provision.spec.written import TEXT, TRUTH, Written
 
 MANY_RESTARTS = 100  # what `true` means; the supervisor gives up sooner without progress
 _SECONDS = {"": 1, "s": 1, "m": 60, "min": 60, "h": 3600}
 _DURATION = re.compile(r"([0-9]{1,9}(?:\.[0-9]{1,9})?)\s*(s|m|min|h|)")
 _SIZE = re.compile(r"([0-9]{1,19}(?:\.[0-9]{1,9})?)\s*(?:([kmgt])i?)?b?")
+
+LARGE_SIZE = Written(("string", "number"), words=_SIZE.pattern, minimum=2**20)
+MEMLOCK = Written(("string", "number"), words=f"unlimited|-1|{_SIZE.pattern}", minimum=-1)
+RESTARTS = Written(("integer", "boolean", "string"), words=f"[0-9]+|{TRUTH}", minimum=0)
+SILENCE = Written(TEXT, words=f"off|false|no|never|{_DURATION.pattern}", minimum=0)
 
 
 def _size(value: object) -> int:

@@ -4,21 +4,21 @@ The loader reads every value as text, while an editor sees `22` as a number and 
 boolean. So this describes what may be written, which pydantic's own schema does not.
 """
 
-import inspect
 import re
 from collections.abc import Mapping
 from types import NoneType, UnionType
 from typing import Annotated, Any, Union, get_args, get_origin, get_type_hints
 
-from pydantic import AfterValidator, BeforeValidator, TypeAdapter
+from pydantic import TypeAdapter
 
-from provision.spec import amounts, values
 from provision.spec.model import VERSION, InventoryFile, Spec
+from provision.spec.written import TEXT, TRUTH, Written
 
 Schema = dict[str, Any]
 
-_TEXT = ["string", "number", "boolean"]
-_TRUTH = "true|false|yes|no|on|off"
+_BOOLEAN = Written(
+    ("boolean", "string", "integer"), words=f"{TRUTH}|[tfyn01]", minimum=0, maximum=1
+)
 
 # By the key's last parts: the longest that is listed holds.
 MEANINGS = {
@@ -105,40 +105,6 @@ def _caseless(pattern: str) -> str:
     return r"^\s*(?:" + re.sub(r"\\.|\[[^]]+\]|[a-z]", both, pattern) + r")\s*$"
 
 
-_ABSOLUTE = {"type": ["string"], "pattern": "^/"}
-
-# The kinds of value whose written form neither their type nor their validator states.
-_WRITTEN: dict[object, Schema] = {
-    bool: {"type": ["boolean", "string", "integer"], "pattern": _caseless(f"{_TRUTH}|[tfyn01]")}
-    | {"minimum": 0, "maximum": 1},
-    values.Text: {"type": [*_TEXT, "null"]},
-    values.LocalPath: {"type": _TEXT},
-    values.HostPath: _ABSOLUTE,
-    values.ContainerPath: _ABSOLUTE,
-    values.EnvName: {"type": ["string", "boolean"], "pattern": f"^{values.ENV_NAME}$"},
-    values.Size: {"type": ["string", "number"], "pattern": _caseless(amounts._SIZE.pattern)}
-    | {"minimum": 2**20},
-    values.Memlock: {
-        "type": ["string", "number"],
-        "pattern": _caseless(f"unlimited|-1|{amounts._SIZE.pattern}"),
-        "minimum": -1,
-    },
-    values.Restarts: {
-        "type": ["integer", "boolean", "string"],
-        "pattern": _caseless(f"[0-9]+|{_TRUTH}"),
-        "minimum": 0,
-    },
-    values.Silence: {
-        "type": ["string", "number", "boolean"],
-        "pattern": _caseless(f"off|false|no|never|{amounts._DURATION.pattern}"),
-        "minimum": 0,
-    },
-    values.Device: {"type": ["integer", "string"], "pattern": "^([0-9]+$|/dev/)", "minimum": 0},
-    values.Address: {"type": ["string"], "pattern": "^[0-9A-Fa-f:.]+$"},
-    values.Subnet: {"type": ["string"], "pattern": "^[0-9.]+(/[0-9.]+)?$"},
-}
-
-
 def inventory_schema() -> Schema:
     schema = _of_section(InventoryFile, ())
     schema["properties"]["version"]["maximum"] = VERSION
@@ -152,8 +118,6 @@ def inventory_schema() -> Schema:
 
 def _of(kind: Any, keys: tuple[str, ...]) -> Schema:
     origin, inner = get_origin(kind), get_args(kind)
-    if kind in _WRITTEN:
-        return dict(_WRITTEN[kind])
     if origin in (Union, UnionType):
         [given] = (one for one in inner if one is not NoneType)
         return _of(given, keys)
@@ -180,24 +144,30 @@ def _of_section(model: type[Spec], keys: tuple[str, ...]) -> Schema:
     if required := [name for name, field in model.model_fields.items() if field.is_required()]:
         section["required"] = required
     # Keywords hold only for their own type, so a short form's can stand beside the section's.
-    if isinstance(meant := model._from_text("/"), dict):
+    if isinstance(meant := model.from_text("/"), dict):
         short = _of(kinds[next(iter(meant))], keys)
         return short | section | {"type": [*short["type"], "object"]}
     return section
 
 
 def _of_value(kind: Any) -> Schema:
-    base, *checks = get_args(kind) if get_origin(kind) is Annotated else [kind]
+    base, *notes = get_args(kind) if get_origin(kind) is Annotated else [kind]
+    if forms := [note for note in notes if isinstance(note, Written)]:
+        return _of_written(forms[-1])
+    if base is bool:
+        return _of_written(_BOOLEAN)
     if base in (int, float):
         number = TypeAdapter(kind).json_schema()
         return number | {"type": [number["type"], "string"], "pattern": r"^\s*[-+.0-9][-+.\w]*\s*$"}
-    for check in checks:
-        if isinstance(check, AfterValidator | BeforeValidator):
-            # `values` makes these validators from a pattern or from choices, which they still hold.
-            match inspect.getclosurevars(check.func).nonlocals:
-                case {"pattern": pattern}:
-                    return {"type": _TEXT, "pattern": f"^(?:{pattern})$"}
-                case {"choices": choices, "aliases": aliases}:
-                    pattern = _caseless("|".join([*choices, *aliases]))
-                    return {"type": ["string"], "pattern": pattern, "examples": list(choices)}
-    return {"type": _TEXT, "minLength": 1}
+    return {"type": list(TEXT), "minLength": 1}
+
+
+def _of_written(form: Written) -> Schema:
+    keywords = {
+        "type": list(form.types),
+        "pattern": _caseless(form.words) if form.words else form.pattern,
+        "minimum": form.minimum,
+        "maximum": form.maximum,
+        "examples": list(form.examples) or None,
+    }
+    return {name: value for name, value in keywords.items() if value is not None}

@@ -22,14 +22,14 @@ class Spec(BaseModel):
     @classmethod
     def _to_fields(cls, data: object) -> object:
         if isinstance(data, str):
-            data = cls._from_text(data)
+            data = cls.from_text(data)
         if not isinstance(data, dict):
             return data
         blank = {key for key in cls.model_fields if isinstance(data.get(key), Blank)}
         return cls._with_defaults({key: data[key] for key in data if key not in blank})
 
     @classmethod
-    def _from_text(cls, text: str) -> object:
+    def from_text(cls, text: str) -> object:
         """The keys that a bare string stands for, in a section that has such a short form."""
         return text
 
@@ -64,7 +64,7 @@ class ImageSpec(Spec):
         return self.name is None and self.archive is None
 
     @classmethod
-    def _from_text(cls, text: str) -> object:
+    def from_text(cls, text: str) -> object:
         return {"name": text}
 
     @classmethod
@@ -97,7 +97,7 @@ class Mount(Spec):
     read_only: bool = False
 
     @classmethod
-    def _from_text(cls, text: str) -> object:
+    def from_text(cls, text: str) -> object:
         paths = text.split(":")
         mode = paths.pop() if paths[1:] and paths[-1] in ("ro", "rw") else "rw"
         if len(paths) > 2 or not all(path.startswith("/") for path in paths):
@@ -117,7 +117,7 @@ class CardSpec(Spec):
     memory: values.Size | None = None  # of one card
 
     @classmethod
-    def _from_text(cls, text: str) -> object:
+    def from_text(cls, text: str) -> object:
         return {"name": text}
 
 
@@ -135,7 +135,7 @@ class CodeSpec(Spec):
     limit: values.Size = 200 * 2**20
 
     @classmethod
-    def _from_text(cls, text: str) -> object:
+    def from_text(cls, text: str) -> object:
         return {"path": text}
 
 
@@ -154,7 +154,7 @@ class JobSpec(Spec):
     hang_after: values.Silence | None = None
 
     @classmethod
-    def _from_text(cls, text: str) -> object:
+    def from_text(cls, text: str) -> object:
         return {"command": text}
 
 
@@ -173,7 +173,7 @@ class NodeEntry(_NodeSettings):
     host: values.Hosts
 
     @classmethod
-    def _from_text(cls, text: str) -> object:
+    def from_text(cls, text: str) -> object:
         return {"host": text}
 
 

@@ -11,9 +11,10 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, ValidationInfo
 
-from provision.spec.amounts import parse_large_size, parse_memlock, parse_restarts, parse_silence
+from provision.spec import amounts
 from provision.spec.hosts import MAX_PATTERN, USER, count_hosts, expand_hosts
 from provision.spec.refusal import Refusal, quoted, suggest
+from provision.spec.written import TEXT, Written
 
 ACCELERATORS = ("nvidia", "cambricon", "amd", "ascend", "cpu")
 ENV_NAME = r"[A-Za-z_][A-Za-z0-9_]*"
@@ -23,23 +24,24 @@ _OWN_FOLDERS = ("/glmctl", "/run/glmctl", "/job", "/var/lib/glmctl")
 _DOCKER_NETWORKS = ("bridge", "host", "none", "default", "container", "ingress", "docker_gwbridge")
 
 
-def _matching(pattern: str, what: str, fix: str) -> AfterValidator:
+def _matching(pattern: str, what: str, fix: str) -> tuple[AfterValidator, Written]:
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise Refusal(f"{quoted(text)} is not {what}", fix)
         return text
 
-    return AfterValidator(check)
+    return AfterValidator(check), Written(TEXT, f"^(?:{pattern})$")
 
 
-def _one_of(*choices: str, aliases: Mapping[str, str] = {}) -> BeforeValidator:
+def _one_of(*choices: str, aliases: Mapping[str, str] = {}) -> tuple[BeforeValidator, Written]:
     def choose(value: object) -> str:
         word = unicodedata.normalize("NFKC", str(value)).strip().lower()
         if word not in choices and word not in aliases:
             raise Refusal(f"unknown value {quoted(value)}", suggest(word, choices))
         return aliases.get(word, word)
 
-    return BeforeValidator(choose)
+    words = "|".join([*choices, *aliases])
+    return BeforeValidator(choose), Written(("string",), words=words, examples=choices)
 
 
 def check_env_name(name: str) -> None:
@@ -175,40 +177,46 @@ def _jump(text: str) -> str:
 
 
 Line = Annotated[str, AfterValidator(_line)]
-Text = Annotated[str, AfterValidator(_text)]
+Text = Annotated[str, AfterValidator(_text), Written((*TEXT, "null"))]
 InnerPath = Annotated[Line, AfterValidator(_inner_path)]
 Command = Annotated[str, AfterValidator(_text), AfterValidator(_filled)]
-EnvName = Annotated[str, AfterValidator(_env_name)]
+EnvName = Annotated[str, AfterValidator(_env_name), Written(("string", "boolean"), f"^{ENV_NAME}$")]
 Env = Mapping[EnvName, Text]
 OutputPath = Annotated[Line, AfterValidator(_output_path)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 Slots = Annotated[int, Field(ge=1, le=1024)]
 Timeout = Annotated[float, Field(gt=0, le=3600)]
-Size = Annotated[int, BeforeValidator(parse_large_size)]
-Memlock = Annotated[int, BeforeValidator(parse_memlock)]
-Restarts = Annotated[int, BeforeValidator(parse_restarts)]
-Silence = Annotated[float, BeforeValidator(parse_silence)]
+Size = Annotated[int, BeforeValidator(amounts.parse_large_size), amounts.LARGE_SIZE]
+Memlock = Annotated[int, BeforeValidator(amounts.parse_memlock), amounts.MEMLOCK]
+Restarts = Annotated[int, BeforeValidator(amounts.parse_restarts), amounts.RESTARTS]
+Silence = Annotated[float, BeforeValidator(amounts.parse_silence), amounts.SILENCE]
 
-LocalPath = Annotated[Path, BeforeValidator(_local_path)]
-HostPath = Annotated[Line, AfterValidator(_host_path)]
+LocalPath = Annotated[Path, BeforeValidator(_local_path), Written(TEXT)]
+HostPath = Annotated[Line, AfterValidator(_host_path), Written(("string",), "^/")]
 ContainerPath = Annotated[HostPath, AfterValidator(_container_path)]
-Device = Annotated[int | str, BeforeValidator(_device)]
+Device = Annotated[
+    int | str,
+    BeforeValidator(_device),
+    Written(("integer", "string"), "^([0-9]+$|/dev/)", minimum=0),
+]
 
 Hosts = Annotated[str, Field(max_length=MAX_PATTERN), AfterValidator(_hosts)]
 Jump = Annotated[str, Field(max_length=MAX_PATTERN), AfterValidator(_jump)]
-Address = Annotated[str, AfterValidator(_address)]
-Subnet = Annotated[IPv4Network, BeforeValidator(_subnet)]
+Address = Annotated[str, AfterValidator(_address), Written(("string",), "^[0-9A-Fa-f:.]+$")]
+Subnet = Annotated[
+    IPv4Network, BeforeValidator(_subnet), Written(("string",), "^[0-9.]+(/[0-9.]+)?$")
+]
 
-Accelerator = Annotated[str, _one_of(*ACCELERATORS, aliases=_ACCELERATOR_ALIASES)]
-Fabric = Annotated[str, _one_of("lingjun")]
-NetworkMode = Annotated[Literal["overlay", "host"], _one_of("overlay", "host")]
-ContainerUser = Annotated[Literal["root", "login"], _one_of("root", "login")]
-RunOn = Annotated[Literal["first", "all"], _one_of("first", "all")]
+Accelerator = Annotated[str, *_one_of(*ACCELERATORS, aliases=_ACCELERATOR_ALIASES)]
+Fabric = Annotated[str, *_one_of("lingjun")]
+NetworkMode = Annotated[Literal["overlay", "host"], *_one_of("overlay", "host")]
+ContainerUser = Annotated[Literal["root", "login"], *_one_of("root", "login")]
+RunOn = Annotated[Literal["first", "all"], *_one_of("first", "all")]
 
-User = Annotated[str, _matching(USER, "a user name", "Use letters, digits and _ . @ -")]
+User = Annotated[str, *_matching(USER, "a user name", "Use letters, digits and _ . @ -")]
 ClusterName = Annotated[
     str,
-    _matching(
+    *_matching(
         r"[a-z0-9](?:[a-z0-9-]{0,38}[a-z0-9])?",
         "usable in DNS and container names",
         "Use up to 40 lower-case letters, digits and inner dashes.",
@@ -219,11 +227,11 @@ _WORD = _matching(
     "a usable name",
     "Use up to 63 letters, digits and _ . -, with a letter or a digit first.",
 )
-JobName = Annotated[str, _WORD]
-NetworkName = Annotated[str, _WORD, AfterValidator(_network_name)]
+JobName = Annotated[str, *_WORD]
+NetworkName = Annotated[str, *_WORD, AfterValidator(_network_name)]
 ImageName = Annotated[
     str,
-    _matching(
+    *_matching(
         r"(?:[A-Za-z0-9][A-Za-z0-9.-]*(?::[0-9]+)?/)?[a-z0-9][a-z0-9._/-]*"
         r"(?::[A-Za-z0-9_][A-Za-z0-9_.-]{0,127})?(?:@sha256:[0-9a-f]{64})?",
         "an image name",

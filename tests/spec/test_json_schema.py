@@ -136,3 +136,11 @@ def test_a_mistake_is_flagged(text):
     with pytest.raises(BadInput):
         parse_inventory(text, PATH)
     assert not VALIDATOR.is_valid(typed(text))
+
+
+def test_a_kind_tells_how_it_is_written_and_so_do_those_made_from_it():
+    keys = SCHEMA["properties"]
+    mode = keys["network"]["properties"]["mode"]
+    assert (mode["type"], mode["examples"]) == (["string", "null"], ["overlay", "host"])
+    assert keys["container"]["properties"]["shm"]["minimum"] == 2**20
+    assert keys["mounts"]["items"]["properties"]["target"]["pattern"] == "^/"
