@@ -160,8 +160,9 @@ class Agent:
             return False
         # A script, or a fork of one, may be about to start a launcher.
         is_script = any(re.match(r"(\S*/)?((ba|da|z)?sh|nohup) ", line) for line in left)
-        is_kept_yet = any(map(is_kept, self.share.commands().values()))  # it may record an exit
-        patience = SCRIPT_SECONDS if is_script else 0.5 if left or is_kept_yet else 0
+        # A keeper with nothing to show has an exit to record, or a process in the middle of exec.
+        is_kept_yet = not left and any(map(is_kept, self.share.commands().values()))
+        patience = SCRIPT_SECONDS if is_script or is_kept_yet else 0.5 if left else 0
         if time.monotonic() - self.last_launcher < patience:
             return False
         if left:

@@ -82,8 +82,9 @@ def family(roots: Iterable[int], mark: str = "") -> Set[int]:
     return found - {os.getpid()}
 
 
-def _signal(pids: Iterable[int], number: int) -> None:
-    for pid in pids:
+def signal_all(pids: Iterable[int], number: int) -> None:
+    """The oldest first: a script that saw its child die would go on to its next line."""
+    for pid in sorted(pids, key=lambda pid: ((look_up(pid) or Process(0, 0)).started, pid)):
         try:
             os.kill(pid, number)
         except ProcessLookupError:
@@ -94,13 +95,13 @@ def end(find: Callable[[], Set[int]]) -> Set[int]:
     """Ask, then force. Returns what even SIGKILL left: processes stuck in a driver."""
     began = time.monotonic()
     alive = find()
-    _signal(alive, signal.SIGTERM)
-    _signal(alive, signal.SIGCONT)
+    signal_all(alive, signal.SIGTERM)
+    signal_all(alive, signal.SIGCONT)
     while alive and time.monotonic() - began < 3 * GRACE_SECONDS:
         time.sleep(0.05)
         alive = find()
         if time.monotonic() - began > GRACE_SECONDS:
-            _signal(alive, signal.SIGKILL)
+            signal_all(alive, signal.SIGKILL)
     return alive
 
 

@@ -37,6 +37,16 @@ def test_a_family_is_what_lies_below_and_ends_alone(start: Start) -> None:
     assert processes.look_up(bystander)
 
 
+def test_a_script_is_ended_before_its_children(
+    start: Start, monkeypatch: pytest.MonkeyPatch
+) -> None:
+    root, below = start("sleep 60 & echo $!; wait")
+    order = []
+    monkeypatch.setattr(os, "kill", lambda pid, _: order.append(pid))
+    processes.signal_all([below, root], signal.SIGTERM)
+    assert order == [root, below]
+
+
 def test_the_whole_mark_finds_an_orphan(start: Start) -> None:
     mark = f"MARK={uuid.uuid4().hex}"
     _, orphan = start(f"({mark} sh -c 'echo $$; sleep 60; :' &); exec sleep 60")

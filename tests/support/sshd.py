@@ -7,10 +7,9 @@ import socket
 import subprocess
 import time
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 
-from provision.node.processes import family
+from provision.node.processes import family, signal_all
 from provision.spec import Node, SshSpec
 
 SSHD = "/usr/sbin/sshd"
@@ -88,9 +87,7 @@ class Sshd:
         return node(LOOPBACK, name, **{"port": self.port, "key": self.key, **ssh})
 
     def signal_sessions(self, number: signal.Signals) -> None:
-        for pid in family([self._process.pid]):
-            with suppress(ProcessLookupError):
-                os.kill(pid, number)
+        signal_all(family([self._process.pid]), number)
 
     def stop(self) -> None:
         self.signal_sessions(signal.SIGKILL)
