@@ -9,6 +9,8 @@ from .files import Json, decode
 # The best evidence first. Others' ranks die of a lost host or a killed rank, and a host itself
 # knows better than the first host's launcher.
 LOST, KILLED, FROM_RANK, FROM_HOST, FROM_LOG, FROM_LAUNCHER = range(-3, 3)
+# DeepSpeed reports, and exits with, the negative of the signal that ended its rank.
+_KILLS = (-signal.SIGKILL, -signal.SIGSEGV, -signal.SIGBUS)
 
 # A line of the log, by which its readers know what glmctl itself has caused.
 ENDING = "glmctl: ending what is left of the job; errors from here on follow from that"
@@ -44,7 +46,7 @@ def judge_fault(host: str, event: Json) -> Json:
 
 def judge_loss(host: str, complaint: str) -> Json:
     """Only a host that lives can close or refuse a connection. Swarm drops the names of either."""
-    is_there = re.search("closed|reset|refused", complaint)
+    is_there = re.search("closed|reset|refused|Broken pipe", complaint)
     reason = "its container cannot be reached ({})".format(complaint)
     return failure(LOST, "container_lost" if is_there else "host_lost", host, reason)
 
@@ -63,9 +65,9 @@ def judge_exit(host: str, command: Json, patterns: Json) -> Optional[Json]:
         return None
     if re.search(patterns["launcher"], line):
         reason = "a rank died: its launcher " + _describe(code)
-        # DeepSpeed exits with the negative of the signal that ended its rank.
-        is_killed = 256 - code in (signal.SIGKILL, signal.SIGSEGV, signal.SIGBUS)
-        return failure(KILLED if is_killed else FROM_HOST, "rank_died", host, reason, code)
+        return failure(
+            KILLED if code - 256 in _KILLS else FROM_HOST, "rank_died", host, reason, code
+        )
     shown = line if len(line) <= 60 else line[:57] + "..."
     reason = "`{}`, run over SSH, {}".format(shown, _describe(code))
     return failure(FROM_HOST, "command_failed", host, reason, code)
@@ -82,7 +84,10 @@ def judge_output(host: str, data: bytes, patterns: Json, members: List[Json]) ->
                 m["host"] for m in members if prefixes and m["container"] == prefixes.group(1)
             ]
             reason = "a rank died: the launcher reported `{}`".format(found.group(0).strip())
-            return failure(FROM_LOG, "rank_died", (speaker or [host])[0], reason)
+            is_killed = found.group(0).endswith(tuple("= {}".format(code) for code in _KILLS))
+            return failure(
+                KILLED if is_killed else FROM_LOG, "rank_died", (speaker or [host])[0], reason
+            )
     return None
 
 

@@ -134,6 +134,7 @@ def test_a_host_at_fault_twice_without_progress_is_a_suspect():
     ("complaint", "kind"),
     [
         ("Connection to lab-2 closed by remote host.", "container_lost"),
+        ("client_loop: send disconnect: Broken pipe", "container_lost"),
         ("Timeout, server lab-2 not responding.", "host_lost"),
         ("ssh: Could not resolve hostname lab-2: Name or service not known", "host_lost"),
     ],
@@ -148,6 +149,14 @@ def test_a_killed_rank_and_a_lost_host_outweigh_their_fallout():
     lost = verdict.judge_loss("c", "Connection timed out")
     assert verdict.first_cause([fallout, killed]) == killed
     assert verdict.first_cause([fallout, killed, lost]) == lost
+
+
+@pytest.mark.parametrize(("code", "blamed"), [(-9, "b"), (-11, "b"), (-15, "a"), (9, "a")])
+def test_a_kill_that_only_the_launcher_saw_outweighs_its_fallout(code, blamed):
+    fallout = verdict.judge_fault("a", verdict.death("rank 0", 1))
+    line = f"glm-b: [ERROR] ['train.py'] exits with return code = {code}\n".encode()
+    logged = verdict.judge_output("a", line, PATTERNS, [{"host": "b", "container": "glm-b"}])
+    assert verdict.first_cause([fallout, logged])["host"] == blamed
 
 
 @pytest.mark.parametrize(
