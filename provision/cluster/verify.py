@@ -41,6 +41,9 @@ def _problem(want: Blueprint, host: str, kind: str, detail: str) -> Problem:
         cause = f"{inventory.storage} is not the same folder as on {first}"
         fix = f"Share it between the hosts, or leave `storage` out ({inventory.where('storage')})."
         return Problem(cause, fix, host)
+    if kind == "names":
+        cause = f"its container cannot find another: {detail}"
+        return Problem(cause, "Open 7946/tcp and 7946/udp between the hosts.", host)
     if kind == "stall":
         cause = f"a full-size transfer from the container on {first} fails: {detail}"
         fix = (

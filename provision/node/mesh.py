@@ -1,18 +1,20 @@
 """The proof that ends `swarm up`: the first container reaches all, as pdsh will."""
 
 import os
+import socket
 import sys
 import time
 from typing import Optional
 
 from .accounts import acting_as
-from .files import HOST, ROSTER, Json, decode, is_mounted, loads, read_json, send, write
+from .files import HOST, ROSTER, Json, decode, encode, is_mounted, loads, read_json, send, write
 from .fitness import missing_paths
 
 # Many full segments each way: a wrong MTU or checksum offload lets a ping and a login through.
 PAYLOAD_BYTES = 1 << 20
 ANSWER = b"glmctl-echo "
 TRY_SECONDS = 10
+NAMES_TRIED = 32  # by a host that is no manager
 # The post-quantum default of OpenSSH 9 takes several times the CPU, and only noise is sent.
 KEY_EXCHANGE = "KexAlgorithms=curve25519-sha256@libssh.org"
 
@@ -70,6 +72,8 @@ def _try(container: str, witness: str) -> Optional[Json]:
     if echoed != payload:
         return {"kind": "stall", "detail": "the data came back changed"}
     answer = loads(header)
+    if answer["unresolved"]:
+        return {"kind": "names", "detail": "Could not resolve hostname " + answer["unresolved"]}
     if answer["missing"]:
         return {"kind": "paths", "detail": answer["missing"][0]}
     return None if answer["shares_storage"] else {"kind": "storage", "detail": ""}
@@ -83,6 +87,20 @@ def echo() -> None:
     # A person's folders may be closed to root; their run checks them.
     missing = [] if host["as_login"] and is_mounted(host["workdir"]) else missing_paths(host)
     sys.stdout.buffer.write(ANSWER)
-    send({"missing": missing, "shares_storage": shares_storage})
+    unresolved = _first_unresolved(read_json(ROSTER), socket.gethostname())
+    send({"missing": missing, "shares_storage": shares_storage, "unresolved": unresolved})
     sys.stdout.buffer.write(payload)
     sys.stdout.buffer.flush()
+
+
+def _first_unresolved(roster: Json, me: str) -> Optional[str]:
+    """Each engine learns the names by gossip, and may miss one. A supervisor needs them all."""
+    os.environ["RES_OPTIONS"] = "timeout:1 attempts:1"  # what an engine lacks, it asks the site for
+    members = roster["members"]
+    is_manager = any(m["container"] == me and m["host"] in roster["managers"] for m in members)
+    for member in members if is_manager else members[:NAMES_TRIED]:
+        try:
+            socket.getaddrinfo(encode(member["container"]), None)
+        except OSError:
+            return str(member["container"])
+    return None
