@@ -15,7 +15,7 @@ from provision.errors import BadInput, Problem
 from provision.health.finding import Finding
 from provision.health.nettest.collective import AllReduce, all_reduce, nccl_tests
 from provision.health.nettest.findings import findings_of
-from provision.health.nettest.judging import Measurement, Pair, judge
+from provision.health.nettest.judging import Evidence, Measurement, Pair, judge
 from provision.health.nettest.overlay import OverlayCost, on_host_network, overlay_cost
 from provision.health.nettest.pairing import search, sweep
 from provision.health.nettest.probes import Probe, Site, measure_round, start_probes
@@ -76,7 +76,7 @@ def nettest(
         seats = {host: seats[host] for host in probes}
         backend = ACCELERATORS["cpu" if inventory.simulated else inventory.accelerator].backend
         peaks: dict[str, float | None] = {}
-        if tcp_only or any(m.error for m in pairs):
+        if tcp_only or Evidence(pairs).has_dead_pair:
             reason = "--tcp-only was given" if tcp_only else "it would hang on a dead pair"
             reduced = AllReduce(
                 "not checked", backend, sum(s.slots for s in seats.values()), reason

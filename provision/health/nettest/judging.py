@@ -58,6 +58,10 @@ class Evidence:
         self.doubtful = [pair for pair in self.best if pair not in good]
         self.usual_gbps = median(good.values()) if good else fast
 
+    @property
+    def has_dead_pair(self) -> bool:
+        return any(m.error for m in self.best.values())
+
     def have_met(self, a: str, b: str) -> bool:
         return (a, b) in self.best or (b, a) in self.best
 
