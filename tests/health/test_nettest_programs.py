@@ -37,7 +37,7 @@ def test_a_probe_serves_only_its_own_test_and_ends_with_its_input():
             stack.enter_context(subprocess.Popen([sys.executable, "-c", PROBE], text=True, **PIPES))
             for _ in range(3)
         )
-        peer = {"address": "127.0.0.1", "seconds": 0.2, **ask(server, token="right")}
+        peer = {"address": "127.0.0.1", "seconds": 1.5, **ask(server, token="right")}
         ask(client, token="right"), ask(stranger, token="wrong")
         for measure in ("latency", "bandwidth"):
             assert ask(client, measure=measure, **peer)["value"] > 0

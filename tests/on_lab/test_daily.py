@@ -170,9 +170,12 @@ def test_simultaneous_launches_get_different_hosts_and_the_rest_wait_in_order(op
     urgent = launch(guest, "--nodes", "2", "--priority", "5")
     assert "launched by guest" in ops("stop", single, code=2).stderr
     assert ops.json("stop", single, "--yes")["stopped_by"] == "ops"
-    reasons = {run["id"]: run["reason"] for run in ops.json("runs")}
-    assert reasons[urgent] == f"it needs 2 hosts and 1 is free; running: {pair}"
-    assert reasons[oldest].endswith(f"first in line: {urgent}")
+
+    def reason(run):
+        return next(found["reason"] or "" for found in ops.json("runs") if found["id"] == run)
+
+    eventually(lambda: reason(urgent) == f"it needs 2 hosts and 1 is free; running: {pair}")
+    eventually(lambda: reason(oldest).endswith(f"first in line: {urgent}"))
 
     ops("stop", pair)
     eventually(lambda: states(ops, urgent, oldest, newer) == ["running", "running", "queued"])
@@ -189,4 +192,7 @@ def test_a_mount_that_the_user_cannot_write_is_refused(guest):
 
 
 def test_nothing_in_the_shared_folders_needed_root(ops):
-    assert ops.hosts[0].run("find /shared/store /shared/homes/guest -user root") == ""
+    assert (
+        ops.hosts[0].run("find /shared/store /shared/homes/guest -ignore_readdir_race -user root")
+        == ""
+    )

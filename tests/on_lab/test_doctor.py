@@ -132,7 +132,7 @@ def test_a_path_that_loses_full_packets_and_a_manager_behind_a_firewall(glmctl):
 
 
 def test_nettest_passes_a_healthy_lab_and_names_a_host_at_a_tenth_of_its_rate(glmctl):
-    healthy = glmctl.json("nettest", "--seconds", "0.5")
+    healthy = glmctl.json("nettest")
     assert (healthy["findings"], healthy["suspects"]) == ([], [])
     assert healthy["overlay_cost"]["host_network"]["a_to_b_gbps"] > 0
     assert healthy["all_reduce"]["state"] == "not checked"
@@ -140,7 +140,7 @@ def test_nettest_passes_a_healthy_lab_and_names_a_host_at_a_tenth_of_its_rate(gl
 
     slow = glmctl.hosts[2]
     with throttled(slow, healthy["usual_gbps"] / 10):
-        result = glmctl.json("nettest", "--seconds", "0.5", "--tcp-only", code=1)
+        result = glmctl.json("nettest", "--tcp-only", code=1)
     assert blamed(result) == [("slow_host", slow.address)]
     assert result["rounds"] <= 3
     assert "tc qdisc" in result["findings"][0]["fix"]

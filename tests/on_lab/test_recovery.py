@@ -40,12 +40,12 @@ def launch(glmctl):
 
 def finish(victim):
     """It succeeds, every step has counted exactly once, and its secret is still there."""
-    log = f"{victim.folder}/attempt-{victim.state()['attempt']}/output.log"
-    last = int(re.findall(r"step (\d+) loss", victim.shell(f"cat {log}"))[-1]) + 40
-    victim.shell(f"echo {last} > /shared/.last; mv /shared/.last /shared/last-{victim.run}")
+    victim.shell(f"touch /shared/last-{victim.run}")
     state = victim.await_end()
     assert state["state"] == "succeeded", state
-    assert victim.shell(f"tail -n 1 {log}").endswith(f"total {last * (last + 1) // 2} 12")
+    line = victim.shell(f"tail -n 1 {victim.folder}/attempt-{state['attempt']}/output.log")
+    last = int(re.search(r"step (\d+) loss", line)[1])
+    assert line.endswith(f"total {last * (last + 1) // 2} 12")
     return state
 
 
@@ -58,8 +58,8 @@ def test_a_run_outlives_its_ranks_its_supervisor_and_its_first_container(glmctl)
     victim = launch(glmctl)
     mishaps.freeze_rank(victim, second)
     victim.await_checkpoint(2)
-    mishaps.kill_rank(victim, second)
     mishaps.kill_supervisor(victim, None)
+    mishaps.kill_rank(victim, second)  # which only the next supervisor can learn of
     victim.await_checkpoint(3)
     mishaps.remove_container(victim, first)  # which took the request, and the secret
     victim.await_checkpoint(4)
@@ -79,7 +79,8 @@ def test_a_bad_host_stays_out_until_it_is_returned(glmctl):
     glmctl.up()
     assert glmctl.json("launch", "--", "true")["hosts"] == [second, spare]
     glmctl("swarm", "return", first)
-    assert glmctl.json("launch", "--", "true")["hosts"] == [first, second]
+    # It may have yet to pass the supervisor's own check.
+    eventually(lambda: glmctl.json("launch", "--", "true")["hosts"] == [first, second])
 
 
 @pytest.mark.parametrize(

@@ -19,9 +19,8 @@ def refusal(glmctl, *words):
 
 
 def test_an_unreachable_host(glmctl, lab):
-    host = glmctl.describe(
-        2, ssh={"key": lab.key, "known_hosts": lab.known_hosts, "user": "root", "timeout": 2}
-    ).hosts[1]
+    first, host = lab.hosts[:2]
+    glmctl.describe(2, nodes=[first.address, {"host": host.address, "ssh": {"timeout": 2}}])
     with while_(host, "iptables -I INPUT -p tcp --dport 22 -j DROP", "iptables -D INPUT 1"):
         assert f"{host.address}: SSH on port 22 is unreachable" in refusal(glmctl)
 

@@ -160,7 +160,7 @@ def test_what_a_job_writes_in_its_container_is_kept(glmctl):
 
 
 def test_ranks_that_do_not_know_of_each_other_are_warned_of(glmctl):
-    told = glmctl("launch", "--run-on", "all", "--", "env", "RANK=0", "WORLD_SIZE=1", "sleep", "1")
+    told = glmctl("launch", "--run-on", "all", "--", "env", "RANK=0", "WORLD_SIZE=1", "sleep", "3")
     assert "each of its 2 hosts trains alone" in told.stderr
 
 
@@ -246,7 +246,9 @@ def test_a_taken_master_port_is_pinned_on_its_host(glmctl):
     second.run(f"{inside} python3 -c {shlex.quote(hold)}")
     eventually(lambda: glmctl.inside(second, "ls /tmp/held", check=False) == "/tmp/held")
     # The first host exits first, so the record blames it.
-    job = f'test $NODE_RANK = 0 && exit 1; python3 -c "{bind}"; sleep 600'
+    on_first = "until test -e /shared/bound; do sleep 0.1; done; exit 1"
+    on_second = f'python3 -c "{bind}"; touch /shared/bound; sleep 600'
+    job = f"if test $NODE_RANK = 0; then {on_first}; else {on_second}; fi"
     try:
         told = glmctl("launch", "--run-on", "all", "--", "sh", "-c", job, code=1).stderr
     finally:

@@ -168,6 +168,8 @@ def test_down_spares_a_bystander_and_the_data(glmctl):
         assert host.run("docker volume ls -q; cat /shared/checkpoint") == "theirs\nprecious"
     finally:
         host.run("docker rm -f bystander; docker volume rm theirs")
+        # glmctl spares an engine with a bystander the restart that frees this port.
+        host.run('[ -z "$(ss -Hltn sport = 7946)" ] || lab-engine restart')
     for host in glmctl.hosts:
         assert swarm_state(host) == "inactive false"
         assert host.run(LISTING).split() == ["bridge", "host", "none"]

@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.lab, pytest.mark.trainer]
 RANK = """import os, time
 if os.environ["RANK"] == os.environ["DYING_RANK"]:
     print("own:", os.environ["UCX_NOTE"], flush=True)
-    time.sleep(2)
+    time.sleep(6 if os.environ["RANK"] == "0" else 2)  # alone, it has to be seen alive
     raise SystemExit(5)
 time.sleep(600)
 """
@@ -93,8 +93,8 @@ def test_a_preset_whose_rank_is_killed_ends_with_the_unbroken_loss(glmctl):
     second = glmctl.hosts[1]
     follower = glmctl.start("launch", "smoke", "--set", "save_interval=10", "--json")
     saved = "ls /shared/lab/runs/*/attempt-1/checkpoints/latest*"
-    second.run(f"timeout 200 sh -c 'until {saved}; do sleep 0.1; done' 2>/dev/null")
-    mishaps.kill_rank(mishaps.Victim(glmctl, "", mishaps.DEEPSPEED_RANK), second)
+    wait = f"timeout 200 sh -c 'until {saved}; do sleep 0.05; done' 2>/dev/null"
+    second.run(f"{wait} && pkill -KILL -n -f '{mishaps.DEEPSPEED_RANK}'")  # its last step is near
     run = json.loads(follower.communicate(timeout=200)[0])
     first, then = run["attempts"]
     assert (run["state"], first["fault"]["host"]) == ("succeeded", second.address)

@@ -32,7 +32,7 @@ def test_logins_to_one_sshd_stay_under_its_maxstartups(site, monkeypatch):
     server = site.serve("MaxStartups 5")
     with Fleet() as fleet:
         fleet.connect(distinct_logins(server, 12)).or_raise()
-    assert server.logins == 12
+    wait_for(lambda: server.logins == 12)  # sshd logs a login after it has answered
 
 
 def test_proxy_commands_stay_under_their_bastions_maxstartups(site, monkeypatch):

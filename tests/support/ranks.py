@@ -20,11 +20,14 @@ def dial():
     sys.exit("no master")
 
 
-def barrier():
+def barrier(vote=False):
+    """Whether any rank has voted yes."""
     for peer in peers:
-        peer.sendall(b".")
-    if not all(peer.recv(1) for peer in peers):
+        peer.sendall(b"y" if vote else b"n")
+    heard = [peer.recv(1) for peer in peers]
+    if not all(heard):
         raise ConnectionError("Connection closed by peer")
+    return vote or b"y" in heard
 
 
 if rank == 0:
@@ -38,11 +41,12 @@ if earlier:
     tag = Path(earlier, "latest").read_text()
     step, total = map(int, Path(earlier, tag, f"rank{rank}").read_text().split())
 last = Path(f"/shared/last-{os.environ['GLMCTL_RUN']}")  # the test says when it has seen enough
-while not last.exists() or step < int(last.read_text()):
+is_last = False
+while not is_last:
     step += 1
     total += step
     time.sleep(0.05)
-    barrier()
+    is_last = barrier(rank == 0 and last.exists())
     if rank == 0:
         print(f"step {step} loss {1 / step} total {total} {len(os.environ.get('TOKEN', ''))}")
     if step % 10 == 0:
