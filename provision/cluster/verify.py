@@ -30,7 +30,13 @@ def _faults(want: Blueprint, fleet: Fleet, patience: int) -> list[dict[str, str]
         answer = call_node(
             fleet[first.name], first.container, "verify", str(patience), timeout=timeout
         )
-    return list(answer["faults"])
+    return without_echoes(answer["faults"])
+
+
+def without_echoes(faults: list[dict[str, str]]) -> list[dict[str, str]]:
+    """A container that cannot be reached is also missed, by name, on healthy hosts."""
+    own = [fault for fault in faults if fault["kind"] != "names"]
+    return own or faults
 
 
 def _problem(want: Blueprint, host: str, kind: str, detail: str) -> Problem:

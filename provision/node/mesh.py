@@ -72,11 +72,13 @@ def _try(container: str, witness: str) -> Optional[Json]:
     if echoed != payload:
         return {"kind": "stall", "detail": "the data came back changed"}
     answer = loads(header)
-    if answer["unresolved"]:
-        return {"kind": "names", "detail": "Could not resolve hostname " + answer["unresolved"]}
     if answer["missing"]:
         return {"kind": "paths", "detail": answer["missing"][0]}
-    return None if answer["shares_storage"] else {"kind": "storage", "detail": ""}
+    if not answer["shares_storage"]:
+        return {"kind": "storage", "detail": ""}
+    if answer["unresolved"]:
+        return {"kind": "names", "detail": "Could not resolve hostname " + answer["unresolved"]}
+    return None
 
 
 def echo() -> None:

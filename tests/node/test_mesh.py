@@ -2,6 +2,7 @@ import socket
 
 import pytest
 
+from provision.cluster.verify import without_echoes
 from provision.node import mesh
 
 ROSTER = {
@@ -26,3 +27,9 @@ def test_managers_try_every_name_and_others_a_few(monkeypatch, me, lost, is_foun
     monkeypatch.setenv("RES_OPTIONS", "")
     monkeypatch.setattr(socket, "getaddrinfo", look_up)
     assert mesh._first_unresolved(ROSTER, me) == (lost if is_found else None)
+
+
+def test_hosts_that_only_miss_a_faulty_one_are_not_blamed():
+    misses, faulty = {"host": "gpu1", "kind": "names"}, {"host": "gpu4", "kind": "ssh"}
+    assert without_echoes([misses, faulty]) == [faulty]
+    assert without_echoes([misses]) == [misses]
