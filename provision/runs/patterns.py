@@ -34,9 +34,16 @@ _SOCKETS = r"NCCL INFO (Using network Socket|NET/IB ?: No device found)"
 
 _LOSS = r"""(?i)\bloss['"]?[ :=]+(tensor\()?['"]?[-+]?"""
 
+# Hugging Face's Trainer prints a NaN loss as 0, and Megatron leaves it out.
+HIDDEN_NAN = (
+    r"\{'loss': '?0(?:\.0+)?'?, 'grad_norm': '?nan",
+    r"grad norm: nan \| (?:[\w :.]+\| ){0,3}number of skipped iterations: +0 ",
+    r"global batch size: +\d+ \| loss scale: .{0,200}nan iterations: +[1-9]",
+)
+
 PATTERNS = {
     "loss": _LOSS + r"\d",
-    "bad_loss": _LOSS + r"(nan|inf)\b|Found NaN loss",
+    "bad_loss": "|".join((_LOSS + r"(nan|inf)\b", "Found NaN loss", *HIDDEN_NAN)),
     "unnumbered_step": r"\{'loss': ",  # Hugging Face's Trainer
     # Work between steps that is getting on: tqdm's bars, and Megatron's and GLM's evaluation.
     "side_work": r"\d/\d+ \[\d+:\d\d|Evaluating iter \d",

@@ -15,6 +15,7 @@ from provision.health.causes.failures import findings_of_run
 from provision.health.causes.sieve import SIGNS
 from provision.node.verdict import ENDING
 from provision.runs.run import Run
+from tests.support.log_lines import LOSSLESS_STEPS
 
 OOM = "RuntimeError: MLU out of memory. Tried to allocate 2.00 GiB"
 RESET = "RuntimeError: [gloo/transport/tcp/pair.cc:534] Connection closed by peer [10.0.0.3]:41"
@@ -237,6 +238,38 @@ def test_what_ending_the_ranks_causes_is_not_the_cause(line, padding):
     assert (found.cause, found.host) == ("unknown", "gpu3")
     assert found.evidence == "giving up\nexited with code 1"
     assert causes(ENDING, line, "glmctl: attempt 2 starts", line) == causes(line)
+
+
+def test_a_saved_log_in_which_glmctl_ends_the_job_is_of_a_failure():
+    [found] = scanned(STEP, "saving", ENDING, f"gpu2: {RESET}").finish()
+    assert (found.cause, found.evidence.splitlines()[-1]) == ("unknown", "saving")
+    assert causes(STEP, ENDING, RESET, "glmctl: attempt 2 starts", STEP) == []
+
+
+@pytest.mark.parametrize(
+    ("exception", "is_cause"),
+    [
+        ("pyarrow.lib.ArrowInvalid: bad row", True),
+        ("StopIteration", True),
+        ("_queue.Empty", True),
+        ("KeyboardInterrupt", False),
+        ("Epoch: 3", False),
+    ],
+)
+def test_whatever_ends_a_traceback_outweighs_fallout(exception, is_cause):
+    frame = 'gpu2:   File "train.py", line 12, in main'
+    traceback = ["gpu2: Traceback (most recent call last):", frame, f"gpu1: {RESET}"]
+    [found] = scanned(*traceback, "gpu2:     load()", f"gpu2: {exception}").finish()
+    if is_cause:
+        assert (found.host, found.evidence) == ("gpu2", f"{frame}\ngpu2: {exception}")
+    else:
+        assert found.cause == "peer_lost"
+    assert causes(f"gpu2: {exception}") == []
+
+
+@pytest.mark.parametrize(("line", "diverges"), LOSSLESS_STEPS)
+def test_a_nan_that_the_trainer_hides_is_found(line, diverges):
+    assert causes(line) == [("loss_diverged", None)] * diverges
 
 
 def test_a_proof_and_the_record_count_after_the_ranks_were_ended():

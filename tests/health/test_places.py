@@ -71,7 +71,7 @@ def test_timestamps_and_stray_output_are_no_obstacle():
     assert evidence(*timed) == [[f"gpu2: {OWN}", timed[-1]]]
 
 
-@pytest.mark.parametrize("earlier", ["KeyboardInterrupt", "data.Skipped: shard 3"])
+@pytest.mark.parametrize("earlier", ["KeyboardInterrupt", "Skipped: shard 3"])
 def test_an_earlier_traceback_lends_no_frame(earlier):
     assert evidence(*traceback(OWN, error=earlier), ERROR) == [[ERROR]]
     assert evidence(*traceback(OWN)[:-1], *["loading"] * 20, ERROR) == [[ERROR]]

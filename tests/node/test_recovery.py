@@ -9,6 +9,7 @@ from provision.node.queueing import Waiting, assign
 from provision.node.records import Record
 from provision.node.resumption import starting_point
 from provision.runs.patterns import PATTERNS
+from tests.support.log_lines import LOSSLESS_STEPS
 
 HOSTS = ["a", "b"]
 RESTING = {"busy": False, "on_disk": False, "frozen": None, "has_ranks": True}
@@ -73,6 +74,14 @@ def test_only_a_lasting_nan_is_divergence(losses, diverges):
     progress.read("".join(line * 64 for line in lines), 0)  # every rank prints it
     assert bool(progress.divergence()) == diverges
     assert progress.kept["last_good_step"] == (1 if diverges else 7)
+
+
+@pytest.mark.parametrize(("line", "diverges"), LOSSLESS_STEPS)
+def test_a_nan_that_the_trainer_hides_is_divergence(line, diverges):
+    progress = watched([])
+    for step in range(1, 6):
+        progress.read(line.replace("STEP", str(step)) + "\n", step)
+    assert bool(progress.divergence()) == diverges
 
 
 def test_glm_retries_a_nan_without_a_new_step():

@@ -60,14 +60,9 @@ def findings_of_run(run: Run, scan: Scan, members: Sequence[Mapping[str, Any]]) 
         findings = scan.finish(roll)
         # Whatever else its log shows, a run that succeeded has outlived, and a stop has caused.
         return [f for f in findings if not run.is_over or f.cause == "loss_diverged"]
-    scan.add_last_word((run.reason or "").encode(errors="replace"))
+    scan.add_failure((run.reason or "").encode(errors="replace"))
     findings = scan.finish(roll)
-    if run.last_fault:
-        findings = _with_fault(run.last_fault, findings)
-    if findings:
-        return findings
-    evidence = "\n".join(scan.last_lines)
-    return [Finding(UNKNOWN.name, run.failed_host, evidence, UNKNOWN.fix, UNKNOWN.summary)]
+    return _with_fault(run.last_fault, findings) if run.last_fault else findings
 
 
 def _with_fault(fault: Fault, logged: list[Finding]) -> list[Finding]:

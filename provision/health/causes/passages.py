@@ -2,15 +2,17 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Iterator
 
 from provision.formats.stamps import untimed
 from provision.health.causes.cause import Weight
 from provision.health.causes.sieve import sift
 from provision.node.verdict import ENDING
 
-_IGNORED = b"Exception ignored "
-_FRAME = re.compile(rb"\s|Traceback \(most recent call last\)")
+IGNORED = b"Exception ignored "  # in `__del__` or at exit: Python prints it, and carries on
+RAISED = b"Traceback (most recent call last)"
+
+_FRAME = re.compile(rb"\s|" + re.escape(RAISED))
 _EXCEPTION = re.compile(rb"[\w.]+(?::|\s*$)")
 _ROOT_CAUSE = b"Root Cause (first observed failure)"
 _ITS_HOST = re.compile(re.escape(_ROOT_CAUSE) + rb"(?:.*\n){1,8}?.*\bhost +: ([\w.-]{1,253})")
@@ -19,33 +21,41 @@ _TURN = re.compile(b"(%s|glmctl: attempt (?=\\d))" % re.escape(_ENDING))
 _EXITS = b"exits with return code ="
 _EXIT_255 = re.compile(rb"(\S+): (?:(ssh exited with exit code)|\[.*\] %s) (?:255|-1)\s*$" % _EXITS)
 MOST_OPEN = 256  # tracebacks at once
+LONGEST_PAUSE = 1 << 18  # bytes of others' lines within one
 
 
-class IgnoredExceptions:
-    """Python prints an exception in `__del__` or at exit with its traceback, and carries on."""
+class Tracebacks:
+    """Those that open with the given words."""
 
-    def __init__(self) -> None:
+    def __init__(self, opening: bytes) -> None:
+        self._opening = opening
         self._open: Counter[bytes] = Counter()  # by the prefix of their lines
 
-    def lines_in(self, block: bytes) -> set[int]:
-        """Where the lines of such tracebacks start."""
-        return _starts(block, self._claims) if self._open or _IGNORED in block else set()
+    def lines_in(self, block: bytes) -> dict[int, bytes]:
+        """Where their lines start; with the exception, for a line that ends one."""
+        found = {}
+        if self._opening in block or self._open:
+            for start, line in _lines(block):
+                if (exception := self._claim(untimed(line))) is not None:
+                    found[start] = exception
+                elif start > LONGEST_PAUSE + next(reversed(found), 0):
+                    self._open.clear()  # cut short, and not worth a look at every line
+        return found
 
-    def _claims(self, line: bytes) -> bool:
-        line = untimed(line)
-        prefix, opens, _ = line.partition(_IGNORED)
+    def _claim(self, line: bytes) -> bytes | None:
+        prefix, opens, _ = line.partition(self._opening)
         if opens:
             if len(self._open) < MOST_OPEN:
                 self._open[prefix] += 1
-            return True
+            return b""
         own = max(filter(line.startswith, self._open), key=len, default=None)
         if own is None:
-            return False
+            return None
         if _FRAME.match(line, len(own)):
-            return True
+            return b""
         # Any other line ends it, so that one which was cut short cannot hide a real error.
         self._open -= Counter([own])
-        return bool(_EXCEPTION.match(line, len(own)))
+        return line[len(own) :] if _EXCEPTION.match(line, len(own)) else None
 
 
 class Aftermath:
@@ -78,7 +88,8 @@ class PassedOnExits:
 
     def lines_in(self, block: bytes) -> set[int]:
         """Where pdsh's lines about such hosts start."""
-        return _starts(block, self._claims) if self._hosts or _EXITS in block else set()
+        lines = _lines(block) if self._hosts or _EXITS in block else ()
+        return {start for start, line in lines if self._claims(line)}
 
     def _claims(self, line: bytes) -> bool:
         found = _EXIT_255.search(line[:256] + line[256:][-64:]) if b" exit" in line else None
@@ -93,13 +104,12 @@ class PassedOnExits:
         return was_reached
 
 
-def _starts(block: bytes, claims: Callable[[bytes], bool]) -> set[int]:
-    starts, start = set(), 0
+def _lines(block: bytes) -> Iterator[tuple[int, bytes]]:
+    start = 0
     for line in block.split(b"\n"):
-        if line and claims(line):
-            starts.add(start)
+        if line:
+            yield start, line
         start += len(line) + 1
-    return starts
 
 
 def root_cause_hosts(text: bytes) -> set[str]:

@@ -6,12 +6,13 @@ from itertools import islice
 
 from provision.formats.logs.text import LONGEST_RECORD, speaker
 from provision.formats.stamps import untimed
+from provision.health.causes.sieve import ODD_CLASS
 
 MOST_LINES = 1000  # above an exception, with its prefix
 MOST_STRAYS = 8  # what the same host prints in the middle of a traceback
 
 _ERROR = rb"[\w.]{0,200}(?:Error|Exception)(?:: |$)"
-_RAISED = re.compile(rb"(?<![\w.])" + _ERROR)
+_RAISED = re.compile(rb"(?<![\w.])(?:%s|%s)" % (_ERROR, ODD_CLASS.encode()))
 _FRAME = re.compile(rb' +File "([^"]+)", line \d+(?:, in .+)?')  # a SyntaxError's has no `in`
 # A traceback's header, or the exception of the one before, whatever its class is called.
 _TOP = re.compile(rb"(?:\w+ )?Traceback \(|%s|(?:[\w<>]+\.)*[A-Z][a-z]\w*(?:: |$)" % _ERROR)

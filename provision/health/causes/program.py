@@ -1,6 +1,7 @@
 """The job's own faults."""
 
 from provision.health.causes.cause import Cause, Weight
+from provision.runs.patterns import HIDDEN_NAN
 
 _NAN = r"""(?:_value)?['"]?(?: value| is)?[ :=]+(?:tensor\()?['"]?[-+]?(?i:nan|inf)\b(?! iter)"""
 # The best loss so far starts out as infinity.
@@ -78,6 +79,7 @@ PROGRAM = (
             r"loss scale already at minimum",
             r"Minimum loss scale reached",
             r"found (?:NaN|Inf) in local (?:forward loss|grad norm)",
+            *HIDDEN_NAN,
         ),
         weight=Weight.SYMPTOM,
     ),

@@ -3,17 +3,21 @@
 import re
 from collections import deque
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from provision.formats.logs.text import LONGEST_RECORD, Blocks, line_before
 from provision.health.causes.cause import Cause, Weight
+from provision.health.causes.fallout import UNKNOWN
 from provision.health.causes.passages import (
+    IGNORED,
+    RAISED,
     Aftermath,
-    IgnoredExceptions,
     PassedOnExits,
+    Tracebacks,
     root_cause_hosts,
 )
 from provision.health.causes.places import Places
-from provision.health.causes.sieve import Hit, sift
+from provision.health.causes.sieve import MOST_LINES, Hit, odd_exception, sift
 from provision.health.causes.speakers import Roll, Speaker, speaker_of
 from provision.health.finding import Finding
 
@@ -50,21 +54,22 @@ class Scan:
         self._steps: deque[tuple[int, str | None]] = deque(maxlen=STEPS_TO_SURVIVE)  # where, whose
         self._outlived_by_others: dict[Speaker, _Sighting] = {}
         self._aftermath = Aftermath()
-        self._ignored = IgnoredExceptions()
+        self._ignored, self._raised = Tracebacks(IGNORED), Tracebacks(RAISED)
         self._passed_on = PassedOnExits()
         self._places = Places()
         self._root_cause_hosts: set[str] = set()
         self._tail = b""
+        self._has_failed = False  # by the word of the run's record
 
     def feed(self, data: bytes) -> None:
         for block in self._blocks.feed(data):
             self._read(block)
 
-    def add_last_word(self, line: bytes) -> None:
-        """From outside the log, so it counts however the log has ended."""
+    def add_failure(self, reason: bytes) -> None:
+        """From the run's record, so it counts however the log has ended."""
         self._read(self._blocks.rest())
-        self._aftermath.is_open = False
-        self.feed(b"\n" + line + b"\n")
+        self._aftermath.is_open, self._has_failed = False, True
+        self.feed(b"\n" + reason + b"\n")
 
     def finish(self, roll: Roll | None = None) -> list[Finding]:
         """One finding for each cause and host, the root cause first."""
@@ -75,7 +80,11 @@ class Scan:
             # Other hosts' steps do not clear the host that is known to have failed.
             last_words = reversed(self._outlived_by_others.values())
             groups += [[s] for s in last_words if roll.host_of(s.speaker) == roll.fallback][:1]
-        if not roll.fallback and all(self._was_caught(s) for group in groups for s in group):
+        has_failed = self._has_failed or self._aftermath.is_open
+        if has_failed and not groups:
+            evidence = "\n".join(self._last_lines)
+            return [Finding(UNKNOWN.name, roll.fallback, evidence, UNKNOWN.fix, UNKNOWN.summary)]
+        if not has_failed and all(self._was_caught(s) for group in groups for s in group):
             return []
         # Each host's torchrun names its own first failure, so only a lone one tells the host.
         if not roll.fallback and len(self._root_cause_hosts) == 1:
@@ -85,7 +94,7 @@ class Scan:
         return [finding for group in told for finding in _findings(group, roll)]
 
     @property
-    def last_lines(self) -> list[str]:
+    def _last_lines(self) -> list[str]:
         lines = filter(None, map(_plain, self._tail.splitlines()))
         return [_clipped(line, 0) for line in lines][-EVIDENCE_LINES - 1 :]
 
@@ -94,10 +103,7 @@ class Scan:
             block = block.lstrip(_BYTE_ORDER_MARKS)
         block = self._aftermath.cut_from(block)
         self._places.turn_to(block)
-        ignored = self._ignored.lines_in(block) | self._passed_on.lines_in(block)
-        hits = [
-            h for h in sift(block) if h.position not in ignored or h.sign.weight == Weight.CAUSE
-        ]
+        hits = self._hits(block)
         self._root_cause_hosts |= root_cause_hosts(self._tail + block)
         causes = [seen.cause for seen in self._sightings()] + [hit.sign.cause for hit in hits]
         if any(cause.survivable or cause.catchable for cause in causes):
@@ -112,6 +118,13 @@ class Scan:
             self._forget_doubts(before=survived)
         self._position += len(block)
         self._tail = (self._tail + block[-LONGEST_RECORD:])[-LONGEST_RECORD:]
+
+    def _hits(self, block: bytes) -> list[Hit]:
+        ends = (item for item in self._raised.lines_in(block).items() if item[1])
+        odd = filter(None, (odd_exception(block, *end) for end in islice(ends, MOST_LINES)))
+        ignored = {*self._ignored.lines_in(block), *self._passed_on.lines_in(block)}
+        hits = sorted((*sift(block), *odd), key=lambda hit: hit.position)
+        return [h for h in hits if h.position not in ignored or h.sign.weight == Weight.CAUSE]
 
     @property
     def _survived(self) -> int:

@@ -8,9 +8,15 @@ from functools import cached_property
 from provision.formats.logs.text import LONGEST_RECORD
 from provision.formats.stamps import untimed
 from provision.health.causes.cause import Cause, Weight
+from provision.health.causes.fallout import UNKNOWN
 from provision.health.causes.table import CAUSES, NOISE
 
 MOST_LINES = 256  # of one pattern in one block; a flood says nothing new
+# Such as `zipfile.BadZipFile` or `StopIteration`, but no plain word, and no request to stop.
+ODD_CLASS = (
+    r"(?!KeyboardInterrupt|SystemExit)(?:(?:\w{1,99}\.){1,9}[A-Z]|[A-Z][a-z]{1,99}[A-Z])\w{0,99}"
+    r"(?:: |$)"
+)
 
 _NOISE = re.compile(NOISE.encode())
 _FIGURES = b"0123456789abcdef .+-"
@@ -47,6 +53,7 @@ SIGNS = [
     for weight, patterns in ((cause.weight, cause.signs), (Weight.SUSPECT, cause.hints))
     for pattern in patterns
 ]
+_ODD = Sign(UNKNOWN, Weight.SUSPECT, ODD_CLASS)
 
 
 def sift(block: bytes) -> Iterator[Hit]:
@@ -59,6 +66,15 @@ def sift(block: bytes) -> Iterator[Hit]:
             if match := sign.regex.search(line):
                 yield Hit(start, sign, match)
                 break
+
+
+def odd_exception(block: bytes, start: int, exception: bytes) -> Hit | None:
+    """The line that ends a traceback, if only that shows it to be an error."""
+    line = block[start : start + LONGEST_RECORD].partition(b"\n")[0].rstrip()
+    if not _ODD.regex.match(exception) or _NOISE.search(line) or any(sift(line)):
+        return None
+    match = _ODD.regex.search(line, max(0, line.rfind(exception[:64].rstrip())))
+    return match and Hit(start, _ODD, match)
 
 
 def _shape(text: bytes) -> bytes:
