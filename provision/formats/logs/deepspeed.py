@@ -4,15 +4,16 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
+from provision.formats.logs.digits import REAL, WHOLE, whole
 from provision.formats.logs.model import TrainingLog
 from provision.formats.logs.script import Line
-from provision.formats.logs.text import NUMBER, finite, line_before, seconds_in, speaker
+from provision.formats.logs.text import finite, line_before, seconds_in, speaker
 from provision.formats.logs.timeline import Timeline
 
-STEP = re.compile(rb"\] step=(\d{1,15}), skipped=(\d{1,15}),")
+STEP = re.compile(rb"\] step=(%s), skipped=(%s)," % (WHOLE, WHOLE))
 _CUT_STEP = re.compile(rb"\] step=\d*(?:,[ a-z=]*\d*)?\Z")
-_TIMER = re.compile(rb", (?:RunningAvg)?SamplesPerSec=(%s)[,\s]" % NUMBER)
-_TIMER_STEP = re.compile(rb"/global_step=(\d{1,15})\Z")
+_TIMER = re.compile(rb", (?:RunningAvg)?SamplesPerSec=(%s)[,\s]" % REAL)
+_TIMER_STEP = re.compile(rb"/global_step=(%s)\Z" % WHOLE)
 _OVERFLOW = re.compile(rb"Rank 0 Skipping step")
 
 RATE_NOTE = "DeepSpeed's own samples/s is a running average, without the time between steps."
@@ -73,12 +74,12 @@ class DeepSpeed:
         if not self._has_step_lines:
             # The timer counts from 0 after a resume, so its numbers are a last resort.
             self._has_step_lines, self._timeline, self._entry = True, Timeline(), None
-        self._skipped = int(found[2])  # since the first step, across resumes
-        self._open(int(found[1]), before)
+        self._skipped = whole(found[2])  # since the first step, across resumes
+        self._open(whole(found[1]), before)
 
     def _read_timer(self, found: re.Match[bytes], before: bytes) -> None:
         if not self._has_step_lines and (step := _TIMER_STEP.search(before)):
-            self._open(int(step[1]), before)
+            self._open(whole(step[1]), before)
         rate = finite(found[1])
         if self._entry and self._entry.rate is None and rate and rate > 0:
             self._entry.rate, self._has_rates = rate, True

@@ -10,19 +10,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 
 from provision.formats.logs import deepspeed
+from provision.formats.logs.digits import REAL, WHOLE, whole
 from provision.formats.logs.model import Step, TrainingLog
 from provision.formats.logs.numbering import UNBOUNDED, settle
 from provision.formats.logs.packed import Packed
 from provision.formats.logs.settings import Settings
 from provision.formats.logs.steps import Steps
-from provision.formats.logs.text import LONGEST_RECORD, NUMBER, finite, line_before, speaker
+from provision.formats.logs.text import LONGEST_RECORD, finite, line_before, speaker
 from provision.formats.logs.timeline import Timeline
 from provision.formats.logs.timing import time_by
 
 _DICT = re.compile(rb"\{['\"]loss['\"]: ([^{}\n]{0,%d})(\}?)" % LONGEST_RECORD)
-_LOSS = re.compile(rb"['\"]?(%s)['\"]?," % NUMBER)  # quoted since Transformers 5
-_EPOCH = re.compile(rb"epoch['\"]: ['\"]?(\d{1,9}(?:\.(\d*))?(?:e-\d+)?)")
-_OWN_STEP = re.compile(rb"['\"](?:global_)?step(?:/max_steps)?['\"]: ['\"]?(\d{1,15})")
+_LOSS = re.compile(rb"['\"]?(%s)['\"]?," % REAL)  # quoted since Transformers 5
+_EPOCH = re.compile(rb"epoch['\"]: ['\"]?(\d{1,9}(?:\.(\d*))?(?:e-\d+)?)(?![.,]?\d)")
+_OWN_STEP = re.compile(rb"['\"](?:global_)?step(?:/max_steps)?['\"]: ['\"]?(%s)" % WHOLE)
 _BAR = re.compile(
     rb"%\|[^|\n]{0,1000}\| *(\d{1,15})/(\d{1,15}) \[(?:(\d{1,6}):)?(\d\d):(\d\d)<[\d:?]+,"
     rb" *(?:\?|(\d+\.\d+)) ?(s/it|it/s)"
@@ -92,7 +93,7 @@ class HuggingFace:
         return replace(log, format="huggingface", total_steps=total, cut_off=self._cut_off)
 
     def _read_engine(self, found: re.Match[bytes]) -> None:
-        step = int(found[1])
+        step = whole(found[1])
         if step < self._now.engine:
             self.begin()
         if step > self._now.engine:
@@ -152,7 +153,7 @@ class HuggingFace:
 
     def _own_bounds(self, body: bytes, epoch: re.Match[bytes] | None) -> tuple[int, int]:
         if b"step" in body and (step := _OWN_STEP.search(body)):
-            return int(step[1]), int(step[1])
+            return whole(step[1]), whole(step[1])
         examples, batch = self._settings.get("examples"), self._settings.get("global_batch")
         if not (epoch and examples and batch):
             return 1, UNBOUNDED

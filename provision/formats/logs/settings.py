@@ -2,9 +2,10 @@
 
 import re
 
+from provision.formats.logs.digits import WHOLE, whole
 from provision.formats.logs.text import line_before
 
-_N = rb"(\d[\d,]{0,15}?)(?=,?\s)"
+_N = rb"(%s)(?=,?\s)" % WHOLE
 
 # A literal to look for, what follows it, and the setting that the number gives.
 _SENTENCES = (
@@ -12,7 +13,7 @@ _SENTENCES = (
     (b"and model-parallel size: ", _N, "model_parallel"),
     (b"tensor-model-parallel size: ", _N, "model_parallel"),
     (b"dummy tokens (new size: ", rb"(\d{1,9})\)", "vocabulary"),
-    (b", global batch ", rb"(\d{1,9}),", "global_batch"),  # the built-in trainer
+    (b", global batch ", rb"(%s)," % WHOLE, "global_batch"),  # the built-in trainer
     (b"Total train batch size ", rb"[^=\n]{0,80}= " + _N, "global_batch"),
     (b"Total optimization steps = ", _N, "total_steps"),
     (b"Num examples = ", _N, "examples"),
@@ -63,4 +64,4 @@ class Settings:
             if literal in text:
                 # An evaluation has its own "Num examples".
                 for number in pattern.findall(_EVALUATING.sub(b"", text)):
-                    self.state(name, int(number.replace(b",", b"")))
+                    self.state(name, whole(number))

@@ -75,5 +75,5 @@ def seconds_in(prefix: bytes) -> float | None:
 
 
 def finite(number: bytes) -> float | None:
-    value = float(number)
+    value = float(number.replace(b",", b""))
     return value if math.isfinite(value) else None
