@@ -2,9 +2,8 @@
 
 import io
 import json
-import re
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from pathlib import Path
@@ -14,7 +13,8 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from provision.errors import BadInput, Problem
 from provision.formats.logs import Step
-from provision.formats.logs.files import plain_head, unpacked
+from provision.formats.logs.document import HEAD_BYTES, document_in
+from provision.formats.logs.files import unpacked
 from provision.report.documents import STEPS_OPEN, VERSION
 from provision.report.energy import Telemetry
 from provision.report.facts import Count, Hardware, Logged, Origin, Settings
@@ -22,8 +22,6 @@ from provision.report.history import Attempt
 from provision.report.model import Report
 from provision.report.timing import Window
 
-# A log may begin with a JSON object too, but not with one of these keys.
-_START = re.compile(r'\s*\{\s*"(kind|version|attempts|conflicts|steps|a)"\s*:')
 _SAVE_AGAIN = "Save it again with `glmctl report --json`, or give the log itself."
 
 
@@ -56,11 +54,12 @@ class _Saved(BaseModel):
 def is_saved(path: Path) -> bool:
     if not path.is_file():  # a pipe can be read only once
         return False
-    try:
-        with unpacked(path) as stream:
-            return path.suffix == ".json" or bool(_START.match(plain_head(stream.read(256))))
-    except EOFError:  # the log's reader tells of a gzip that is cut short
-        return False
+    head = b""
+    with unpacked(path) as stream, suppress(EOFError):  # the readers tell of a gzip cut short
+        while len(head) < HEAD_BYTES and (data := stream.read1(HEAD_BYTES - len(head))):
+            head += data
+    document = document_in(head)
+    return document == "saved" or (document is not None and path.suffix == ".json")
 
 
 def read_saved(path: Path) -> Report:

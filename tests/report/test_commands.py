@@ -66,11 +66,50 @@ def test_a_saved_report_whose_gzip_is_cut_short_is_refused(glmctl):
     assert "the saved report is damaged" in glmctl("report saved.gz", code=2).err
 
 
-def test_a_saved_report_in_a_pipe_is_not_taken_for_a_log(glmctl):
+@pytest.mark.parametrize(
+    "layout", [{"indent": 2}, {"separators": (",", ":")}, {"indent": "\t", "sort_keys": True}]
+)
+def test_a_saved_report_in_a_pipe_is_not_taken_for_a_log(glmctl, layout):
     argv = [sys.executable, "-m", "provision", "report", "-"]
-    saved = glmctl(f"report {GPU} --json").out
+    saved = json.dumps(glmctl(f"report {GPU} --json").json, **layout) + "\n"
     result = subprocess.run(argv, input=saved, capture_output=True, text=True)
     assert result.returncode == 2 and "not from a pipe" in result.stderr
+
+
+@pytest.mark.parametrize("name", ["log.json", "log"])
+@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize(
+    "first",
+    [
+        "",
+        '{"attempts": 1, "seed": 3}\n',
+        '{"steps": 10}\n',
+        '{"steps": [1, 2]}\n',
+        '{"kind": "report", "seed": 3}\n',
+        '{\n  "version": 1\n}\n',
+    ],
+)
+def test_json_lines_are_a_log(glmctl, name, count, first):
+    wanted = [(10 * n, 1 / n) for n in range(1, count + 1)]
+    lines = (json.dumps({"step": step, "loss": loss}) + "\n" for step, loss in wanted)
+    Path(name).write_text(first + "".join(lines))
+    steps = glmctl(f"report {name} --json").json["steps"]
+    assert [(line["step"], line["loss"]) for line in steps] == wanted
+
+
+@pytest.mark.parametrize(("name", "told"), [("a.json", "not a saved report"), ("a", "no log")])
+def test_another_tools_document_is_neither_a_report_nor_a_log(glmctl, name, told):
+    history = [{"loss": 0.5, "step": 10}, {"loss": 0.4, "step": 20}]
+    Path(name).write_text(json.dumps({"global_step": 20, "log_history": history}) + "\n")
+    assert told in glmctl(f"report {name}", code=2).err
+
+
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_long_compact_report_is_known_by_its_start(glmctl, is_sorted):
+    Path("log").write_text("".join(f"step {n} loss 0.5\n" for n in range(9000)))
+    saved = glmctl("report log --json").json
+    Path("saved").write_text(json.dumps(saved, sort_keys=is_sorted))
+    assert glmctl("report saved --json").json == saved
 
 
 @pytest.mark.parametrize(

@@ -13,14 +13,14 @@ from typing import cast
 
 from provision.errors import BadInput, Problem
 from provision.formats.likeness import is_binary
+from provision.formats.logs.document import HEAD_BYTES, document_in
 from provision.formats.logs.model import TrainingLog
 from provision.formats.logs.reader import LogReader
 from provision.formats.logs.text import BLOCK
 
 STDIN = Path("-")
-_HEAD_BYTES = 4096
+_SAMPLE_BYTES = 4096
 _GZIP = b"\x1f\x8b"
-_REPORT = re.compile(r'\{\r?\n +"kind": "report"')
 _OTHER_ARCHIVES = {
     "zip": rb"PK\x03\x04",
     "xz": rb"\xfd7zXZ",
@@ -63,29 +63,36 @@ def read_log(path: Path) -> TrainingLog:
     try:
         for data in pieces_of(path):
             reader.feed(data)
-            head += data[: _HEAD_BYTES - len(head)]
+            head += data[: HEAD_BYTES - len(head)]
     except EOFError:
         notes.append("The gzip file ends early; it was read that far.")
     log = reader.finish()
-    start = plain_head(head)
-    if not log.steps or _REPORT.match(start):  # whose steps would pass for a script's lines
-        _check_is_a_log(path, start)
+    _check_is_no_document(path, head, bool(log.steps))
+    if not log.steps:
+        _check_is_text(path, _plain(head[:_SAMPLE_BYTES]))
     return replace(log, notes=log.notes + notes)
 
 
-def plain_head(head: bytes) -> str:
+def _plain(head: bytes) -> str:
     """The start of a file in UTF-8 or UTF-16, well enough to tell what it is."""
     return head.replace(b"\0", b"").decode(errors="ignore").lstrip("\ufeff")
 
 
-def _check_is_a_log(path: Path, head: str) -> None:
+def _check_is_no_document(path: Path, head: bytes, has_steps: bool) -> None:
+    """The steps in a document would pass for a script's lines."""
+    document, cause = document_in(head), "is a JSON document, and no log"
+    if document == "saved":
+        raise _refusal(path, cause, "A saved report is read from a file, and not from a pipe.")
+    # A list with a record on each line does read as a log.
+    if document and not (has_steps and "\n" in _plain(head).strip()):
+        raise _refusal(path, cause, "Give the job's output, or JSON with one step on each line.")
+
+
+def _check_is_text(path: Path, head: str) -> None:
     if not head.strip():
         raise _refusal(path, "is empty", "Give the job's output; `2>&1` keeps all of it.")
     if is_binary(head):
         raise _refusal(path, "is not text", "Give the job's output, plain or packed with gzip.")
-    if re.match(r'\{\r?\n +"', head):
-        fix = "A saved report is read from a file, and not from a pipe."
-        raise _refusal(path, "is a JSON document, and no log", fix)
 
 
 def _refusal(path: Path, cause: str, fix: str) -> BadInput:
