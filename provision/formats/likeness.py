@@ -16,6 +16,12 @@ _LOG_LINE = re.compile(
     r"|(?i:\b(?:step|epoch|iter(?:ation)?|loss|world.size)['\"]?[ =:]+\d)"
     r"|import \w+ failed| \.{8,} "
 )
+_SMI_STAMP = r"\d{4}/\d\d/\d\d \d\d:\d\d:\d\d\.\d{3}"
+_SMI_CELL = re.compile(
+    rf"{_SMI_STAMP}|\d[\d.]*(?: (?:%|MiB|W|MHz))?|\[[A-Z][\w /]+\]|N/A|P\d\d?|0x[\dA-F]+"
+    r"|(?:GPU|MIG)-[\da-f-]+|[\dA-F]+:[\dA-F]{2}:[\dA-F]{2}\.\d|(?:En|Dis)abled|(?:Not )?Active"
+    r"|(?:NVIDIA|GeForce|Tesla|Quadro) [\w -]{1,40}"
+)
 _SAMPLE = 1 << 18
 
 
@@ -33,3 +39,17 @@ def is_log(text: str) -> bool:
     lines = [line[:512] for line in text[:_SAMPLE].splitlines() if line.strip()]
     logged = sum(bool(_LOG_LINE.search(line)) for line in lines)
     return bool(_TRAINING.search(text)) or logged > len(lines) // 5
+
+
+def is_headless_csv(text: str) -> bool:
+    """As `nvidia-smi --format=csv,noheader` prints it: equal rows, mostly of its own values."""
+    lines = [line.strip() for line in text[:_SAMPLE].splitlines() if line.strip()]
+    if lines and "noheader" in lines[0]:  # the command was pasted too
+        del lines[0]
+    rows = [line.split(", ") for line in lines[:20]]
+    if len({len(row) for row in rows}) != 1:
+        return False
+    unknown = [[cell for cell in row if not _SMI_CELL.fullmatch(cell)] for row in rows]
+    return all(2 * len(cells) <= len(rows[0]) for cells in unknown) and not any(
+        _LOG_LINE.search(cell) for cells in unknown for cell in cells
+    )

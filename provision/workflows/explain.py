@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from provision.errors import BadInput, Problem
-from provision.formats.likeness import is_binary, is_log, is_source_code
+from provision.formats.likeness import is_binary, is_headless_csv, is_log, is_source_code
 from provision.formats.logs.files import pieces_of
 from provision.formats.logs.text import BLOCK
 from provision.formats.pasted import clean
@@ -64,6 +64,9 @@ def explain_file(source: str) -> Explanation:
         named = {"unknown", *(finding.cause for finding in output.findings)}
         more = [finding for finding in findings if finding.cause not in named]
         return Explanation(output.kind, [*more, *output.findings], output.facts, output.lines)
+    if not findings and is_headless_csv(clean(text)):
+        cause = "looks like CSV with no header, so its columns are unknown"
+        raise _refusal(source, cause, "Query nvidia-smi again without `noheader` in --format.")
     if not findings and not is_log(clean(text)):
         raise _refusal(source, "is neither a log nor an output that glmctl knows")
     return Explanation("log", findings)
@@ -92,8 +95,8 @@ def _pieces(source: str) -> Iterator[bytes]:
         raise _refusal(source, error.problems[0].cause) from error
 
 
-def _refusal(source: str, cause: str) -> BadInput:
-    fix = (
+def _refusal(source: str, cause: str, fix: str = "") -> BadInput:
+    fix = fix or (
         "`explain` reads a run from `glmctl runs`; a training, launcher, Docker or kernel log; "
         "and the output of:"
     ) + "".join(f"\n    {tools}" for tools in READS)

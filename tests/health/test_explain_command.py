@@ -63,3 +63,23 @@ def test_other_files_are_refused_with_what_is_read(tmp_path, data, said):
         (tmp_path / "file").write_bytes(data)
     with pytest.raises(BadInput, match=f"(?s){said}.*kernel log.*\n +nvidia-smi"):
         explain_file(str(tmp_path / "file"))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Tesla T4, [Not Supported], 61, 17 %, P8\n",
+        "0, 16384, 310, [N/A]\r\n1, 16384, 12, [N/A]\r\n",
+        "2026/01/05 10:00:00.250, 97 %, 250.10 W\n",
+        "$ nvidia-smi --query-gpu=memory.total --format=csv,noheader\n81920 MiB\n81920 MiB\n",
+    ],
+)
+def test_csv_without_a_header_is_refused_as_that(tmp_path, text):
+    (tmp_path / "file").write_text(text)
+    with pytest.raises(BadInput, match=r"(?s)no header, so its columns.*without `noheader`"):
+        explain_file(str(tmp_path / "file"))
+
+
+def test_a_log_with_commas_is_no_csv(tmp_path):
+    (tmp_path / "file").write_text("step 10, 0.5, 12\nstep 20, 0.4, 12\n")
+    assert explain_file(str(tmp_path / "file")).kind == "log"
