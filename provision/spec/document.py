@@ -74,8 +74,6 @@ def _syntax_fault(error: MarkedYAMLError, text: str) -> Fault:
         fix = UNFENCE
     elif re.search(r"\w\[\d|\[[0-9a-fA-F]*:", line):
         fix = 'Put a host that has brackets in quotes: "gpu[01-08]".'
-    elif "\uff1a" in line:
-        fix = "Replace the full-width colon with `: `."
     else:
         fix = "Check the indentation, and quote a value that holds any of : # [ ] { } * & @ %"
     return Fault(number, f"not valid YAML: {problem}", fix)

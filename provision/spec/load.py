@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from provision.spec.document import read_document
+from provision.spec.full_width import Outcome, with_full_width_blamed
 from provision.spec.hosts import MAX_PATTERN, check_host_count, count_hosts, expand_hosts
 from provision.spec.keys import check_keys, sound_part
 from provision.spec.model import VERSION, Inventory, InventoryFile, Node
@@ -32,13 +33,23 @@ def load_inventory(path: Path) -> Inventory:
 
 def parse_inventory(text: str, path: Path) -> Inventory:
     """`path` is not read: it names the file in messages, and anchors relative paths."""
-    folder = path.absolute().parent
     try:
-        written, faults = read_document(text)
-        _check_kind(written)
-        _check_size(written)
+        inventory, faults = _read(text, path)
+        outcome = Outcome(faults)
     except Fault as fault:
-        raise bad_input([fault], path.name) from None
+        inventory, outcome = None, Outcome([fault], stopped=True)
+    if inventory is None:
+        faults = with_full_width_blamed(text, outcome, lambda text: _read(text, path)[1])
+        raise bad_input(faults, path.name)
+    return inventory
+
+
+def _read(text: str, path: Path) -> tuple[Inventory | None, list[Fault]]:
+    """Raises the fault that stops the reading."""
+    folder = path.absolute().parent
+    written, faults = read_document(text)
+    _check_kind(written)
+    _check_size(written)
 
     faults += check_keys(written, folder)
     file, root = sound_part(written, folder)
@@ -47,13 +58,14 @@ def parse_inventory(text: str, path: Path) -> Inventory:
     draft = Draft(file, root, nodes, has_all_nodes)
     faults += [fault for rule in RULES for fault in rule(draft)]
     if faults:
-        raise bad_input(faults, path.name)
-    return Inventory(
+        return None, faults
+    inventory = Inventory(
         **{**dict(file), "nodes": tuple(node for _, node in nodes)},
         path=path,
         text=text,
         lines={keys: item.line for keys, item in root.walk()},
     )
+    return inventory, []
 
 
 def _check_kind(root: Item) -> None:

@@ -4,6 +4,7 @@ import json
 import re
 
 from provision.spec.document import read_document
+from provision.spec.full_width import Outcome, with_full_width_blamed
 from provision.spec.importers.ansible.groups import Groups, Value, Variables
 from provision.spec.refusal import Fault, Refusal, bad_input, quoted, suggest
 from provision.spec.text import content_lines
@@ -38,9 +39,11 @@ def read_vars_file(text: str, file: str) -> Variables:
 def _read_tree(text: str, file: str) -> Item:
     try:
         root, faults = read_document(text, _TAGS)
+        outcome = Outcome(faults)
     except Fault as fault:
-        root, faults = Item(0, {}), [fault]
-    if faults:
+        root, outcome = Item(0, {}), Outcome([fault], stopped=True)
+    if outcome.faults:
+        faults = with_full_width_blamed(text, outcome, lambda text: read_document(text, _TAGS)[1])
         lines = dict(content_lines(text))
         raise bad_input((_discreet(fault, lines.get(fault.line, "")) for fault in faults), file)
     return root
