@@ -94,7 +94,8 @@ def judge_output(host: str, data: bytes, patterns: Json, members: List[Json]) ->
 def steps_in(text: str, patterns: Json) -> List[int]:
     """In the order in which they stand."""
     found = (match for pattern in patterns["steps"] for match in re.finditer(pattern, text))
-    return [int(match.group(1)) for match in sorted(found, key=lambda match: match.start())]
+    in_order = sorted(found, key=lambda match: match.start())
+    return [int(match.group(1).replace(",", "")) for match in in_order]
 
 
 def has_reached(step: int, data: bytes, patterns: Json) -> bool:

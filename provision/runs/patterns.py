@@ -26,7 +26,7 @@ _FAILURES = (
 _STEPS = (
     r"\biteration +(\d+)/ *\d+ \|",  # GLM and Megatron
     r"\bstep=(\d+), skipped=",  # DeepSpeed
-    r"(?im)^(?:\S+: )? *step[ =:]+(\d+)\b",
+    r"(?im)^(?:\S+: )? *step[ =:]+(\d{1,3}(?:,\d{3})+|\d+)\b",
 )
 
 # NCCL says so only with NCCL_DEBUG=INFO.

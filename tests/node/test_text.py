@@ -27,6 +27,11 @@ def test_the_hosts_own_evidence_beats_the_launchers() -> None:
     assert cause["reason"].endswith("(SIGKILL)")
 
 
+def test_steps_are_read_with_their_thousands() -> None:
+    text = "step 999, loss 2\nstep 1,000: loss 2\nstep 7,1234 tokens\nstep 1,200,000\n"
+    assert verdict.steps_in(text, PATTERNS) == [999, 1000, 7, 1_200_000]
+
+
 def test_a_command_with_no_exit_was_killed() -> None:
     found = verdict.judge_exit("a", {"exit": None, "command": "x"}, PATTERNS)
     assert found and "killed from outside" in found["reason"]
