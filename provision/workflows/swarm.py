@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 
 from provision.cluster.accounts import custodian
+from provision.cluster.announcements import announce_again
 from provision.cluster.apply import Plan, apply, changes_of, make_plan
 from provision.cluster.blueprint import Blueprint, draw
 from provision.cluster.checks import check_hosts, check_identity, outgrown_overlay
@@ -13,8 +14,8 @@ from provision.cluster.fabric import network_of
 from provision.cluster.facts import Facts
 from provision.cluster.gather import gather
 from provision.cluster.names import RECORDS, Names
-from provision.cluster.phases import DOWN, UP
-from provision.cluster.phases.containers import RemoveContainer
+from provision.cluster.phases import DOWN, UP, StartSupervisor
+from provision.cluster.phases.containers import RemoveContainer, StartContainer
 from provision.cluster.phases.supervisor import await_supervisor
 from provision.cluster.phases.teardown import Teardown
 from provision.cluster.status import Status, status_of
@@ -61,10 +62,17 @@ def swarm_up(
         for warning in network.warnings:
             log.warning("%s", warning)
         if not dry_run:
-            apply(plan, fleet)
-            verify_mesh(want, fleet)
-            await_supervisor(want, fleet)
+            _bring_up(plan, want, fleet)
         return replace(Changes.of(plan, dry_run), network=network)
+
+
+def _bring_up(plan: Plan, want: Blueprint, fleet: Fleet) -> None:
+    apply(plan | {StartSupervisor: []}, fleet)
+    started = [change.host for change in changes_of(plan) if isinstance(change, StartContainer)]
+    announce_again(want, fleet, started)  # before a supervisor holds its host on the overlay
+    apply({StartSupervisor: plan[StartSupervisor]}, fleet)
+    verify_mesh(want, fleet)
+    await_supervisor(want, fleet)
 
 
 def command_after_up(inventory: Inventory) -> str:

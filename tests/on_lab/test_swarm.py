@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from tests.support.faults import while_
+from tests.support.glmctl import eventually
+
 pytestmark = pytest.mark.lab
 
 WRITE = "write the keys, hostfile.txt and .deepspeed_env"
@@ -133,6 +136,21 @@ def test_an_added_host_joins_and_makes_three_managers(glmctl):
     assert {swarm_state(host) for host in glmctl.hosts} == {"active true"}
     assert glmctl.inside(glmctl.hosts[2], "cat /glmctl/cluster/authorized_keys") == key
     assert glmctl.inside(glmctl.hosts[0], "wc -l < /job/hostfile") == "3"
+
+
+@pytest.mark.long
+def test_a_container_of_which_one_host_has_not_heard_is_announced_again(glmctl):
+    _, deaf, late = glmctl.hosts
+    peers = "docker network inspect -f '{{.Peers}}' glm_multi_node"
+    late.run(f"docker stop {glmctl.container(late)}")
+    eventually(lambda: late.address not in deaf.run(peers))
+    rule = "INPUT -p udp --dport 7946 -j DROP"
+    with while_(deaf, f"iptables -I {rule}", f"iptables -D {rule}"):
+        process = glmctl.start("swarm", "up")
+        told = next((line for line in process.stderr if "again" in line), "")
+    process.communicate()
+    assert told.startswith(f"{late.address}: start the container again")
+    assert (process.returncode, late.address in deaf.run(peers)) == (0, True)
 
 
 def test_a_removed_host_is_left_bare_even_if_it_led(glmctl, lab):

@@ -20,7 +20,8 @@ from provision.errors import GlmctlError, Problem
 from provision.image.lookup import look_for
 from provision.remote import Fleet
 
-ATTACH_SECONDS = 70  # a failed attach takes 20 s, and a rebooted manager may need two
+# A failed attach takes 20 s, and all fail for a minute where an engine has not heard of this one.
+ATTACH_SECONDS = 100
 
 
 @dataclass(frozen=True)
