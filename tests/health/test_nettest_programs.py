@@ -105,6 +105,21 @@ def test_the_host_that_fails_is_named_and_those_that_wait_are_ended(seats, tmp_p
     assert finding.evidence.endswith("libcuda.so.1 is missing")
 
 
+@pytest.mark.parametrize(
+    ("code", "output", "blamed"),
+    [
+        (1, "a rank was killed by signal 9", "b"),
+        (None, "ArithmeticError: rank 2 got 1 wrong sums of 9", "b"),
+        (None, "b:7:7 [0] NCCL INFO Using network Socket", "a"),
+        (1, "RuntimeError: Connection reset by peer", "a"),
+    ],
+)
+def test_a_peer_that_is_quicker_to_exit_is_not_blamed(code, output, blamed):
+    fallout = together.Ending("a", 1, "RuntimeError: [pair.cc:534] Connection closed by peer")
+    culprit = collective.first_failure([fallout, together.Ending("b", code, output)])
+    assert (culprit.host, culprit.code) == (blamed, 1)
+
+
 def test_a_hang_is_a_finding(seats, tmp_path):
     for host in seats:
         (tmp_path / host / "torch.py").write_text("import time; time.sleep(600)")

@@ -4,12 +4,13 @@ import inspect
 import json
 import re
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Literal
 
 from provision.formats.collective import read_collective
+from provision.health.causes import Scan
 from provision.health.finding import Finding
 from provision.health.nettest import rank
 from provision.health.nettest.together import Ending, Seat, run_together
@@ -74,15 +75,27 @@ def all_reduce(
         return "exec " + shlex.join([pythons[name][2], "-c", source, backend, *map(str, place)])
 
     endings = run_together(seats, ranks, timeout, fail_together=True)
-    for ending in sorted(endings, key=lambda e: (e.code is None, not e.output)):
-        if ending.code != 0:
-            return failed(ending)
+    if culprit := first_failure(endings):
+        return failed(culprit)
     [first] = (ending for ending in endings if ending.host == master)
     if not (said := re.search(f"^{rank.MARK}(.+)", first.output, re.M)):
         return failed(first)
     timing = json.loads(said[1])
     busbw = bus_bandwidth(timing["bytes"], timing["seconds"], world)
     return replace(unchecked, state="passed", busbw=busbw, **timing), []
+
+
+def first_failure(endings: Sequence[Ending]) -> Ending | None:
+    """A peer may notice a rank's death, and exit, before that rank's own host has."""
+    failed = sorted((e for e in endings if e.code != 0), key=lambda e: (not e.code, not e.output))
+    if failed and failed[0].code:  # else the time ran out
+        for ending in failed:
+            scan = Scan()
+            scan.feed(ending.output.encode())
+            causes = {finding.cause for finding in scan.finish()}
+            if (ending.code or causes) and not causes & {"peer_lost", "collective_timeout"}:
+                return replace(ending, code=ending.code or 1)
+    return next(iter(failed), None)
 
 
 def bus_bandwidth(size: int, seconds: float, ranks: int) -> float:

@@ -32,7 +32,7 @@ def run_together(
     seconds: float,
     fail_together: bool = False,
 ) -> Sequence[Ending]:
-    """In the order in which they ended, so the first failure is the cause and not the fallout."""
+    """In the order in which they ended."""
     endings: list[Ending] = []
     running: list[Process] = []
     is_cut = threading.Event()
