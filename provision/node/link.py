@@ -31,9 +31,13 @@ class Link(threading.Thread):
         deadline = last_heard + max(self.patience, FIRST_SECONDS)
         parting = ""  # how the last connection that worked ended
         while not self.closed:
-            answered, complaint = self._listen()
+            lasted, complaint = self._listen()
+            if lasted is not None:
+                parting = complaint
+            # A greeting alone proves little: an agent that dies after it would be dialled forever.
+            answered = lasted is not None and lasted > 1
             if answered:
-                last_heard, parting = time.monotonic(), complaint
+                last_heard = time.monotonic()
                 deadline = last_heard + self.patience
             elif time.monotonic() > deadline and not self.closed:
                 if time.monotonic() - last_heard > SUCCESSION_SECONDS or not is_cut_off(self.host):
@@ -42,8 +46,8 @@ class Link(threading.Thread):
                 deadline = time.monotonic() + FIRST_SECONDS
             time.sleep(0.1 if answered else 0.3)
 
-    def _listen(self) -> Tuple[bool, str]:
-        """Whether the connection worked before it ended, and ssh's last words."""
+    def _listen(self) -> Tuple[Optional[float], str]:
+        """How long the connection worked, if it did, and ssh's last words."""
         greeted_at, complaint = None, "the connection closed"
         self.process = process = subprocess.Popen(
             self.argv,
@@ -64,8 +68,7 @@ class Link(threading.Thread):
             greeted_at = greeted_at or time.monotonic()
             self.events.put((self.host, event))
         process.wait()
-        # A greeting alone proves little: an agent that dies after it would be dialled forever.
-        return greeted_at is not None and time.monotonic() - greeted_at > 1, complaint
+        return (None if greeted_at is None else time.monotonic() - greeted_at), complaint
 
     def send(self, message: Json) -> None:
         try:

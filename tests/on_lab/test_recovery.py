@@ -65,7 +65,8 @@ def test_a_run_outlives_its_ranks_its_supervisor_and_its_first_container(glmctl)
     victim.await_checkpoint(4)
     state = finish(victim)
 
-    assert faults(state)[::2] == [("hang", second.address), ("container_lost", first.address)]
+    expected = [("hang", second.address), ("container_lost", first.address)]
+    assert faults(state)[::2] == expected, [attempt["fault"] for attempt in state["attempts"]]
     assert (state["hosts"], state["restarts"]) == ([spare.address, second.address], 3)
     assert all(attempt["resumed_step"] for attempt in state["attempts"][1:])
     assert victim.ranks_left() == 0
